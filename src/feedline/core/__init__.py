@@ -1,0 +1,1 @@
+"""What every layer shares: shapes, columns, errors and compiled kernels."""

@@ -1,0 +1,87 @@
+"""Many elements at once: a column for each leaf, and the record that each row came from."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from feedline.core import column
+from feedline.core.column import Column, Rows
+from feedline.core.errors import DataError
+
+
+@dataclass(slots=True)
+class Places:
+    """Where each row came from."""
+
+    paths: Sequence[str | None]  # None stands for a source that is no file.
+    table: np.ndarray  # int64[rows, 3]: an index into `paths`, the record's number, its offset (or -1).
+    batched: bool = False  # Whether a row is a batch, and its place that of the batch's first record.
+
+    @classmethod
+    def numbered(cls, positions: np.ndarray) -> "Places":
+        """The places of elements that are known only by their number."""
+        table = np.full((len(positions), 3), (0, 0, -1), np.int64)
+        table[:, 1] = positions
+        return cls((None,), table)
+
+    def take(self, rows: Rows) -> "Places":
+        table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows, 0)
+        return Places(self.paths, table, self.batched)
+
+    def locate(self, error: DataError) -> DataError:
+        """Turn the error's row into its file, record and offset."""
+        if error.row is not None:
+            file, error.record, offset = self.table[error.row].tolist()
+            error.path, error.offset, error.row = self.paths[file], None if offset < 0 else offset, None
+            if self.batched:
+                error.advice = f"That is the first record of the batch that failed.\n{error.advice}".strip()
+        return error
+
+    @staticmethod
+    def concatenate(parts: Sequence["Places"]) -> "Places":
+        first = parts[0]
+        if all(part.paths is first.paths for part in parts):
+            return replace(first, table=np.concatenate([part.table for part in parts]))
+        numbers: dict[str | None, int] = {}
+        tables = [part.table.copy() for part in parts]
+        for part, table in zip(parts, tables, strict=True):
+            used, which = np.unique(table[:, 0], return_inverse=True)
+            table[:, 0] = np.array([numbers.setdefault(part.paths[file], len(numbers)) for file in used])[
+                which
+            ]
+        return Places(list(numbers), np.concatenate(tables), first.batched)
+
+
+@dataclass(slots=True)
+class Chunk:
+    columns: dict[int, Column]  # By the leaf's number in the tree. Leaves that nothing needs are absent.
+    places: Places
+
+    @property
+    def rows(self) -> int:
+        return len(self.places.table)
+
+    @property
+    def nbytes(self) -> int:
+        return self.places.table.nbytes + sum(each.nbytes for each in self.columns.values())
+
+    def take(self, rows: Rows) -> "Chunk":
+        return Chunk({leaf: each.take(rows) for leaf, each in self.columns.items()}, self.places.take(rows))
+
+    @contextlib.contextmanager
+    def locating(self) -> Iterator[None]:
+        """Give a `DataError` that names one of these rows its file, record and offset."""
+        try:
+            yield
+        except DataError as error:
+            self.places.locate(error)
+            raise
+
+    @staticmethod
+    def concatenate(chunks: Sequence["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
+        columns = {leaf: column.concatenate([c.columns[leaf] for c in chunks]) for leaf in chunks[0].columns}
+        return Chunk(columns, Places.concatenate([chunk.places for chunk in chunks]))

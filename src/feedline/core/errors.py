@@ -1,0 +1,127 @@
+"""The errors. Each says what is wrong, where, and what to write instead."""
+
+import functools
+from collections.abc import Callable
+from types import TracebackType
+from typing import ParamSpec, TypeVar
+
+from feedline.core.origin import Origin, in_library
+from feedline.core.text import printable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class FeedlineError(Exception):
+    """The base of every error that feedline raises.
+
+    It prints as the problem, then the line of user code, then the advice.
+    """
+
+    def __init__(self, problem: str, advice: str = "", *, origin: Origin | None = None) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.advice = advice
+        self.origin = origin
+
+    def _lines(self) -> list[str]:
+        return [self.problem, f"  {self.origin}" if self.origin else "", self.advice]
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, self._lines()))
+
+
+class ShapeError(FeedlineError, ValueError):
+    """Shapes, dtypes or keys that do not fit together."""
+
+
+class ArgumentError(ShapeError, TypeError):
+    """An argument whose type or value cannot be used."""
+
+
+class TraceError(FeedlineError):
+    """A traced function did something that needs real values, or that is outside the traced subset."""
+
+
+class AccessError(FeedlineError, TypeError):
+    """`len`, indexing or a full shuffle of a dataset that has no random access, or no end."""
+
+
+class StateError(FeedlineError):
+    """An iterator state that belongs to another pipeline, or an iterator used where it cannot be."""
+
+
+class DataError(FeedlineError):
+    """A file or record that is damaged, or is not what the pipeline expects.
+
+    Attributes:
+        path: The file, if the data came from one.
+        record: The record's number within the file, from 0.
+        offset: The byte at which the record starts (after decompression, in a compressed file).
+        feature: The feature at fault, if one is.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        advice: str = "",
+        *,
+        origin: Origin | None = None,
+        path: str | None = None,
+        record: int | None = None,
+        offset: int | None = None,
+        feature: str | None = None,
+        row: int | None = None,
+    ) -> None:
+        super().__init__(problem, advice, origin=origin)
+        self.path = path
+        self.record = record
+        self.offset = offset
+        self.feature = feature
+        # Code that sees only a column gives the row; `Chunk.locating` turns that into the file and record.
+        self.row = row
+
+    def _lines(self) -> list[str]:
+        where = [
+            self.path is not None and printable(self.path),
+            self.record is not None and f"{'record' if self.path else 'element'} {self.record}",
+            self.offset is not None and f"offset {self.offset}",
+            self.feature is not None and f"feature {self.feature!r}",
+        ]
+        place = ", ".join(part for part in where if part)
+        problem, *rest = super()._lines()
+        return [problem, place and f"  in {place}", *rest]
+
+
+class GuardError(DataError, ShapeError):
+    """An element whose shape broke a rule that could not be decided when the pipeline was built."""
+
+
+def public(fn: Callable[P, R]) -> Callable[P, R]:
+    """Mark an entry point: its errors cite the caller's line, and their tracebacks end there."""
+
+    @functools.wraps(fn)
+    def entry(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return fn(*args, **kwargs)
+        except FeedlineError as error:
+            point_at_user(error)
+            raise  # A bare `raise` adds no frame of its own.
+
+    return entry
+
+
+def point_at_user(error: FeedlineError) -> None:
+    """Drop the library's frames from the traceback, and cite the user's line if none is cited yet."""
+    if error.origin is None and not isinstance(error, DataError):
+        error.origin = Origin.here()
+    error.__traceback__ = _user_frames(error.__traceback__)
+
+
+def _user_frames(trace: TracebackType | None) -> TracebackType | None:
+    if trace is None:
+        return None
+    rest = _user_frames(trace.tb_next)
+    if in_library(trace.tb_frame):
+        return rest
+    return TracebackType(rest, trace.tb_frame, trace.tb_lasti, trace.tb_lineno)

@@ -1,0 +1,168 @@
+"""`@kernel`: Python that Numba compiles on first use, and that runs without the GIL.
+
+The whole policy is here. Numba is imported when the first kernel is called. Machine code is cached
+for each CPU and version of the sources, under a file lock, and not at all where nothing is writable.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from feedline.core.storage import cache_folder
+
+_building = threading.RLock()
+
+
+class Kernel:
+    """A function to compile. Python and other kernels both call it by name."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.options = options
+
+    def __call__(self, *args: Any) -> Any:
+        return self.compiled(*args)
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        with _building:
+            return self.__dict__.get("compiled") or self._build()
+
+    @property
+    def _numba_type_(self) -> Any:
+        """How Numba sees this object when another kernel names it."""
+        return self.compiled._numba_type_
+
+    def _build(self) -> Any:
+        import numba
+
+        dispatcher = numba.njit(self.function, error_model="numpy", **self.options)
+        if folder := cache_folder("kernels", _version(self.function.__module__)):
+            _cache_in(folder, dispatcher)
+        return dispatcher
+
+    def __reduce__(self) -> str:
+        return self.function.__qualname__
+
+
+class Intrinsic(Kernel):
+    """LLVM instructions that kernels can call, in the form that `numba.extending.intrinsic` takes."""
+
+    @property
+    def _numba_type_(self) -> Any:
+        from numba.core.registry import cpu_target
+
+        definition = self.compiled
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(definition)
+
+    def _build(self) -> Any:
+        from numba.extending import intrinsic
+
+        return intrinsic(self.function)
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Compile `function`. It releases the GIL, so give it a whole column of work."""
+    return Kernel(function, nogil=True)
+
+
+def brief_kernel(function: Callable[..., Any]) -> Kernel:
+    """Compile `function`, whose few microseconds of work cost less than taking the GIL back would."""
+    return Kernel(function)
+
+
+def inline_kernel(function: Callable[..., Any]) -> Kernel:
+    """Compile `function` into the kernels that call it. It cannot allocate, so it counts no references."""
+    return Kernel(function, forceinline=True, _nrt=False)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Kernel:
+    return Intrinsic(definition)
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    """The instruction sets that kernels are compiled for, by LLVM's names, such as `sse4.2`."""
+    from numba.core.registry import cpu_target
+
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
+
+
+def _cache_in(folder: Path, dispatcher: Any) -> None:
+    import filelock
+    from numba import config
+    from numba.core.compiler_lock import global_compiler_lock
+
+    # Numba takes the folder from its global settings when caching is turned on, and keeps it.
+    before, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+    try:
+        dispatcher.enable_caching()
+    finally:
+        config.CACHE_DIR = before
+    compile_or_load, cache = dispatcher.compile, dispatcher._cache
+    load, save = cache.load_overload, cache.save_overload
+    lock = filelock.FileLock(folder / f"{dispatcher.__name__}.lock")
+
+    def compile_once(signature: Any) -> Any:
+        # Ranks start together: one compiles, and the others wait and load its result.
+        with global_compiler_lock, contextlib.ExitStack() as held:
+            with contextlib.suppress(OSError, NotImplementedError):
+                held.enter_context(lock)
+            return compile_or_load(signature)
+
+    def load_if_whole(*args: Any) -> Any:
+        try:
+            return load(*args)
+        except Exception:  # A damaged entry can fail in any way. Emptying the index recompiles it.
+            with contextlib.suppress(OSError):
+                cache.flush()
+
+    dispatcher.compile = compile_once
+    cache.load_overload = load_if_whole
+    cache.save_overload = functools.partial(_if_there_is_room, save)
+
+
+def _if_there_is_room(save: Callable[..., None], *args: Any) -> None:
+    with contextlib.suppress(OSError):
+        save(*args)
+
+
+@functools.cache
+def _version(module: str) -> str:
+    """A digest of all that a module's machine code depends on. Numba itself misses changes in callees."""
+    import numba
+
+    settings = (numba.__version__, sys.version, numba.config.BOUNDSCHECK, sorted(cpu_features()))
+    digest = hashlib.sha256(repr(settings).encode())
+    for name in sorted(_used_by(module, {__name__})):
+        digest.update(Path(sys.modules[name].__file__ or os.devnull).read_bytes())
+        constants = {k: v for k, v in vars(sys.modules[name]).items() if k.isupper() and isinstance(v, int)}
+        digest.update(repr(constants).encode())
+    return digest.hexdigest()[:20]
+
+
+def _used_by(module: str, found: set[str]) -> set[str]:
+    """`module`, and the modules whose kernels it can reach."""
+    found.add(module)
+    for owner in _kernel_owners(sys.modules[module]):
+        if owner not in found:
+            _used_by(owner, found)
+    return found
+
+
+def _kernel_owners(module: ModuleType) -> Iterator[str]:
+    for value in list(vars(module).values()):
+        ours = isinstance(value, ModuleType) and value.__name__.startswith("feedline.")
+        for each in list(vars(value).values()) if ours else [value]:
+            if isinstance(each, Kernel):
+                yield each.function.__module__

@@ -1,0 +1,46 @@
+"""Raw memory operations for kernels. None of them checks a bound: the caller does."""
+
+from typing import Any
+
+from feedline.core.kernel import intrinsic
+
+
+@intrinsic
+def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """`copy_bytes(target_address, source_address, count)`: memcpy, which Numba's slices do not reach."""
+    from numba import types
+    from numba.core import cgutils
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def address_of(typing: Any, array: Any) -> Any:
+    """The address of an array's first item, as a signed integer that mixes well with offsets."""
+    from numba import types
+    from numba.core import cgutils
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, cgutils.intp_t)
+
+    return types.intp(array), generate
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start loading the cache line at `address`. It never faults, whatever the address."""
+    from llvmlite import ir
+    from numba import types
+    from numba.core import cgutils
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), read, keep_close, data])
+
+    return types.void(types.intp), generate

@@ -1,0 +1,113 @@
+"""`fl.Ragged`, and the way from columns to the values that users hold."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.column import Column, DenseColumn, RaggedColumn, entries, trim_items
+from feedline.core.spec import BYTES, Spec
+
+
+class Ragged(Sequence[Any]):
+    """Arrays of one dtype and rank whose shapes differ. It indexes like a list of them.
+
+    `Ragged([[1, 2, 3], [4]])` makes one. `ragged_batch` and nested features give them.
+    """
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        from feedline.core.values import common_spec, to_column  # They in turn accept `Ragged` values.
+
+        self.row_spec: Spec = common_spec(rows)
+        self.column: Column = to_column(rows, self.row_spec)
+
+    @classmethod
+    def wrap(cls, column: Column, row_spec: Spec) -> "Ragged":
+        ragged = object.__new__(cls)
+        ragged.column, ragged.row_spec = column, row_spec
+        return ragged
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.row_spec.dtype
+
+    @property
+    def spec(self) -> Spec:
+        return self.row_spec.nested_in(len(self))
+
+    @property
+    def shapes(self) -> np.ndarray:
+        """Each row's shape, as `int64[rows, rank]`."""
+        return self.column.shapes
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Each row's length."""
+        return self.column.shapes[:, 0]
+
+    @property
+    def values(self) -> Any:
+        """All rows flattened and joined: an array, or a `Ragged` if the rows are themselves ragged."""
+        flat = self.column.packed()
+        spec = self.row_spec.with_outer([None])
+        return to_values(DenseColumn(flat.values[None], flat.items), spec)[0]
+
+    def to_padded(self, fill: Any = 0) -> np.ndarray:
+        """One array, with each row padded at its end to the largest size on each axis."""
+        rows = [row.to_padded(fill) if isinstance(row, Ragged) else np.asarray(row) for row in self]
+        shape = np.max([row.shape for row in rows] or [[0] * self.row_spec.rank], axis=0).astype(int)
+        out = np.full((len(rows), *shape), (fill or b"") if self.dtype == BYTES else fill, self.dtype)
+        for index, row in enumerate(rows):
+            out[(index, *map(slice, row.shape))] = row
+        return out
+
+    def tolist(self) -> list[Any]:
+        return [row.tolist() for row in self]
+
+    def __len__(self) -> int:
+        return self.column.rows
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(to_values(self.column, self.row_spec))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice) or np.ndim(index):
+            return Ragged.wrap(self.column.take(np.arange(len(self))[index]), self.row_spec)
+        row = range(len(self))[operator.index(index)]
+        return to_values(self.column.take(slice(row, row + 1)), self.row_spec)[0]
+
+    def __repr__(self) -> str:
+        shown = ", ".join(" ".join(str(row).split()) for row in self[:4])
+        return f"Ragged({self.spec}: {shown}{', ...' * (len(self) > 4)})"
+
+
+def to_values(column: Column, spec: Spec) -> Sequence[Any]:
+    """Each row as users see it: an array (a NumPy scalar at rank 0), an object array, or a `Ragged`."""
+    if spec.is_nested:
+        return [_nested(column.row(row), column, spec) for row in range(column.rows)]
+    if spec.is_bytes:
+        column = trim_items(column)
+        strings = _strings(entries(column)).reshape(column.values.shape)
+        if isinstance(column, DenseColumn):
+            return [strings[row, ...] for row in range(column.rows)]
+        column = RaggedColumn(strings, column.shapes, column.starts)
+    if isinstance(column, DenseColumn) or not spec.rank:
+        return list(column.dense().values)
+    values, runs = column.values, zip(column.starts.tolist(), column.sizes.tolist(), strict=True)
+    rows = [values[start : start + size] for start, size in runs]
+    return rows if spec.rank == 1 else list(map(np.ndarray.reshape, rows, column.shapes.tolist()))
+
+
+def _nested(numbers: np.ndarray, column: Column, spec: Spec) -> Ragged:
+    assert column.items is not None
+    if numbers.ndim == 1:
+        return Ragged.wrap(column.items.take(numbers), spec.item())
+    return Ragged.wrap(DenseColumn(numbers, column.items), spec.with_outer(spec.outer[1:]))
+
+
+def _strings(items: Column) -> np.ndarray:
+    packed = items.packed()
+    data, edges = packed.values.data, [*packed.starts.tolist(), packed.values.size]
+    return np.fromiter((data[a:b].tobytes() for a, b in itertools.pairwise(edges)), object, packed.rows)

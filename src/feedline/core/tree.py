@@ -1,0 +1,37 @@
+"""Elements are trees: dicts, tuples and named tuples, with arrays or specs as leaves."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import optree
+
+Tree: TypeAlias = Any
+Structure: TypeAlias = optree.PyTreeSpec
+
+
+def _is_leaf(node: Any) -> bool:
+    # A list is a value, as it is to NumPy: `{"ids": [1, 2, 3]}` has one leaf.
+    return not isinstance(node, dict | tuple)
+
+
+def flatten(tree: Tree) -> tuple[list[Any], Structure]:
+    """The leaves, with dict keys in sorted order, and the structure that `unflatten`s them."""
+    return optree.tree_flatten(tree, _is_leaf, none_is_leaf=True)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    return flatten(tree)[0]
+
+
+def like(tree: Tree, values: Iterable[Any]) -> Tree:
+    """`values`, one for each leaf, in the structure of `tree`."""
+    return flatten(tree)[1].unflatten(values)
+
+
+def map_leaves(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    return optree.tree_map(fn, tree, *others, is_leaf=_is_leaf, none_is_leaf=True)
+
+
+def names(tree: Tree) -> list[str]:
+    """Each leaf's path, such as `steps/reward` or `0`. A tree that is a single leaf gives `element`."""
+    return ["/".join(map(str, path)) or "element" for path in flatten(tree)[1].paths()]

@@ -1,0 +1,1 @@
+"""`Dataset`, and the stages that it chains."""

@@ -1,0 +1,1 @@
+"""Bytes on disk: TFRecord framing, the Example codec, schemas and image codecs."""

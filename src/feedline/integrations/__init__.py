@@ -1,0 +1,1 @@
+"""Hand-over to PyTorch, JAX and Ray, each imported on use."""

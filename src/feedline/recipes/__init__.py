@@ -1,0 +1,1 @@
+"""Ready pipelines, written on the public API alone."""

@@ -1,0 +1,1 @@
+"""Running a pipeline: threads, order, memory, state and statistics."""
