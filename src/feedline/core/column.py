@@ -158,9 +158,9 @@ def concatenate(columns: Sequence[Column]) -> Column:
 
 def stack(arrays: Sequence[np.ndarray], items: Column | None = None) -> Column:
     """A column with these rows, which have one dtype and one rank. There must be at least one."""
+    values = np.concatenate(arrays, axis=None)
     if all(array.shape == arrays[0].shape for array in arrays):
-        return DenseColumn(np.array(arrays), items)
-    values = np.concatenate([array.reshape(-1) for array in arrays])
+        return DenseColumn(values.reshape(len(arrays), *arrays[0].shape), items)
     return RaggedColumn.of(values, np.array([array.shape for array in arrays], np.int64), items)
 
 
@@ -178,9 +178,9 @@ def trim_items(column: Column) -> Column:
     """The same column, with just the items that it uses, in the order that it uses them."""
     if column.items is None:
         return column
-    column = column.packed() if isinstance(column, RaggedColumn) else column
+    items, column = column.items, column.packed() if isinstance(column, RaggedColumn) else column
     numbers = np.arange(column.values.size).reshape(column.values.shape)
-    return replace(column, values=numbers, items=column.items.take(column.values.reshape(-1)))
+    return replace(column, values=numbers, items=items.take(column.values.reshape(-1)))
 
 
 def entries(column: Column) -> Column:

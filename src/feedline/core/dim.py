@@ -8,8 +8,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from feedline.core.errors import ShapeError
 from feedline.core.origin import Origin
+
+_STEPS: dict[str, np.ufunc] = {"//": np.floor_divide, "%": np.remainder, "min": np.minimum, "max": np.maximum}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +84,10 @@ class Dim:
     def origin(self) -> Origin | None:
         """The line of user code where its first unknown arose."""
         return next(symbols(self)).origin
+
+    def plain(self) -> "Dim":
+        """The size alone, without whatever a subclass carries along with it."""
+        return self
 
     def __add__(self, other: Any) -> "Size":
         if not _is_size(other):
@@ -188,6 +196,17 @@ def symbols(size: Size) -> Iterator[Symbol]:
             yield atom
         else:
             yield from itertools.chain(symbols(atom.left), symbols(atom.right))
+
+
+def evaluate(size: Size, values: Mapping[Symbol, Any]) -> Any:
+    """`size` as a number, or an array of them, given the value of each of its unknowns."""
+
+    def value(atom: Atom) -> Any:
+        if isinstance(atom, Symbol):
+            return values[atom]
+        return _STEPS[atom.op](evaluate(atom.left, values), evaluate(atom.right, values))
+
+    return sum(factor * math.prod(map(value, atoms)) for atoms, factor in _terms(size).items())
 
 
 def _short_batch(batch: Symbol, fixed: int) -> ShapeError:

@@ -57,10 +57,10 @@ class Ragged(Sequence[Any]):
     def to_padded(self, fill: Any = 0) -> np.ndarray:
         """One array, with each row padded at its end to the largest size on each axis."""
         rows = [row.to_padded(fill) if isinstance(row, Ragged) else np.asarray(row) for row in self]
-        shape = np.max([row.shape for row in rows] or [[0] * self.row_spec.rank], axis=0).astype(int)
+        shape = np.max([row.shape for row in rows] or [(0,) * self.row_spec.rank], axis=0).astype(int)
         out = np.full((len(rows), *shape), (fill or b"") if self.dtype == BYTES else fill, self.dtype)
         for index, row in enumerate(rows):
-            out[(index, *map(slice, row.shape))] = row
+            out[index, ...][tuple(slice(size) for size in row.shape)] = row
         return out
 
     def tolist(self) -> list[Any]:

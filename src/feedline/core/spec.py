@@ -143,7 +143,7 @@ def dtype_name(dtype: np.dtype) -> str:
 def as_size(size: Any, scope: Scope) -> Size:
     """A dimension as users declare one: a number, a `Dim`, None or `?`, `*`, a name, or arithmetic."""
     if isinstance(size, Dim):
-        return size
+        return size.plain()
     if size is None:
         return Dim()
     if isinstance(size, str):
