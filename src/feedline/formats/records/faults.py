@@ -1,0 +1,107 @@
+"""What can be wrong with a record file, in the words that users read."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+
+from feedline.core.errors import DataError
+from feedline.core.text import counted, printable
+from feedline.formats.records.framing import HEADER, LONGEST
+
+_RECOVER = (
+    "Copy or write the file again. `feedline verify FILES` lists all the damage, "
+    'and on_error="skip" reads the records that are whole.'
+)
+
+
+def at(error: DataError, path: str, record: int | None = None, offset: int | None = None) -> DataError:
+    """`error`, with its place."""
+    error.path, error.record, error.offset = path, record, offset
+    return error
+
+
+def bad_payload() -> DataError:
+    return DataError("the record is damaged: its payload does not match its checksum (CRC32C).", _RECOVER)
+
+
+def bad_length() -> DataError:
+    return DataError("the record is damaged: its length does not match its checksum (CRC32C).", _RECOVER)
+
+
+def cut_header(left: int) -> DataError:
+    return DataError(f"the file is cut short: it ends after {left} of a header's {HEADER} bytes.", _RECOVER)
+
+
+def cut_record(left: int, size: int) -> DataError:
+    return DataError(
+        f"the file is cut short: it ends after {left:,} of the record's {size:,} bytes.", _RECOVER
+    )
+
+
+def cut_stream(compression: str) -> DataError:
+    return DataError(f"the file is cut short: its {compression} stream stops before its end.", _RECOVER)
+
+
+def bad_stream(compression: str, cause: Exception) -> DataError:
+    return DataError(
+        f"the {compression} stream is damaged, and nothing after this can be read ({cause}).", _RECOVER
+    )
+
+
+def too_long(length: int, limit: int) -> DataError:
+    claimed = f"{length:,} bytes{' or more' * (length == LONGEST)}"
+    return DataError(
+        f"the record's length is {claimed}, over the limit of {limit:,}.",
+        "If records are really that large, raise the limit: max_record_bytes=...",
+    )
+
+
+def inflates_too_far(limit: int) -> DataError:
+    return DataError(
+        f"the file decompresses to more than the limit of {counted(limit, 'byte')}.",
+        "If it is really that large, raise the limit: max_decompressed_bytes=...",
+    )
+
+
+def wrong_compression(declared: str | None, found: str | None) -> DataError:
+    actual = f"{found}-compressed" if found else "not compressed with gzip or zlib"
+    return DataError(
+        f"compression={declared!r} was given, but the file is {actual}.",
+        "Leave `compression` out: it is found from each file's content.",
+    )
+
+
+def not_records(kind: str | None, advice: str) -> DataError:
+    why = f"it looks like {kind}" if kind else "it does not start with a record's header"
+    return DataError(
+        f"this is not a TFRecord file: {why}.",
+        advice or "If it only lies among the records, name those with a glob, such as 'data/*.tfrecord'.",
+    )
+
+
+def changed(path: str, how: str) -> DataError:
+    return DataError(
+        f"the file has changed since the pipeline was built: {how}.",
+        "Let whatever writes it finish, then build the pipeline again.",
+        path=path,
+    )
+
+
+def unreadable(path: str, cause: Exception) -> DataError:
+    if isinstance(cause, FileNotFoundError):
+        return changed(path, "it no longer exists")
+    advice = "Raise the limit with `ulimit -n`." if getattr(cause, "errno", None) == errno.EMFILE else ""
+    return DataError(f"cannot read the file: {reason(cause)}.", advice, path=path)
+
+
+def reason(cause: Exception) -> str:
+    return printable(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__).rstrip(".")
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turn the system's errors into a `DataError` for `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(path, error) from error
