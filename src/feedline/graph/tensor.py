@@ -36,7 +36,7 @@ class Operand:
     @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":
-            raise _unsupported(f"np.{ufunc.__name__}.{method}")
+            raise unsupported(f"np.{ufunc.__name__}.{method}")
         if "out" in kwargs:
             raise TraceError(
                 "a traced result cannot be written into an array.", "Write x = x + y, not x += y."
@@ -48,13 +48,13 @@ class Operand:
     @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in IMPLEMENTATIONS:
-            raise _unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
+            raise unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
         try:
             return IMPLEMENTATIONS[function](*args, **kwargs)
         except TypeError as error:
             if "unexpected keyword" not in str(error):
                 raise
-            raise _unsupported(f"np.{function.__name__} with {str(error).split()[-1]}") from None
+            raise unsupported(f"np.{function.__name__} with {str(error).split()[-1]}") from None
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{self!r} has no attribute {name!r}")
@@ -126,7 +126,7 @@ class Tensor(Operand):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             return super().__getattr__(name)
         if name in ("sort", "resize", "fill", "put") or getattr(np, name, None) not in IMPLEMENTATIONS:
-            raise _unsupported(f"the method x.{name}()", "Write x = np.sort(x)." if name == "sort" else "")
+            raise unsupported(f"the method x.{name}()", "Write x = np.sort(x)." if name == "sort" else "")
         return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
 
     @public
@@ -197,7 +197,7 @@ class Tensor(Operand):
         return f"Tensor({self.spec})"
 
 
-def _unsupported(what: str, advice: str = "") -> TraceError:
+def unsupported(what: str, advice: str = "") -> TraceError:
     advice = (
         advice or "Write it with the traced functions that the manual lists, such as np.where and fl.take."
     )

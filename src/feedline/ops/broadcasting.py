@@ -1,0 +1,120 @@
+"""NumPy's broadcasting, on specs and on columns.
+
+Only a size that is known to be 1 is stretched. An unknown size has to equal the sizes that it meets.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core import dim
+from feedline.core.column import Column
+from feedline.core.dim import Size
+from feedline.core.errors import ShapeError
+from feedline.core.spec import Spec
+from feedline.graph.sizes import expect
+from feedline.graph.tensor import Tensor
+
+_SHORT_LOOP = 16  # NumPy is slow when the last axis is shorter than this and cannot merge with the next.
+_LONGEST_PATTERN = 1 << 14
+
+
+class Flat(NamedTuple):
+    """Ragged rows as arrays that broadcast: the axes that vary are merged with the axis of rows."""
+
+    arrays: list[np.ndarray]
+    shapes: np.ndarray  # Of the result's rows.
+    counts: np.ndarray  # How much of the merged axis each row takes.
+
+
+def broadcast_shape(specs: Sequence[Spec], name: str = "this op", core: int = 0) -> list[Size]:
+    """The shape that `specs` broadcast to, leaving out their last `core` axes."""
+    shapes = [spec.shape[: spec.rank - core] for spec in specs]
+    result: list[Size] = []
+    for axis in range(-max(map(len, shapes)), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1] or [1]
+        merged: Size | None = sizes[0]
+        for size in sizes[1:]:
+            merged = None if merged is None else dim.unify(merged, size)
+        if merged is None:
+            clash = " and ".join(map(str, dict.fromkeys(sizes)))
+            raise ShapeError(
+                f"{_purpose(specs, name)}: the sizes {clash} meet on axis {axis - core}.",
+                "Shapes line up from the right, and each pair of sizes must be equal or have a 1.\n"
+                "Add an axis where one is missing: x[:, None]",
+            )
+        result.append(merged)
+    return result
+
+
+def broadcast(tensors: Sequence[Tensor], name: str, core: int = 0) -> list[Tensor]:
+    """The same tensors, with a guard on each size that is not yet known to fit the others."""
+    specs = [x.spec for x in tensors]
+    if any(spec.is_nested for spec in specs):  # Applying the op says what to do with these.
+        return list(tensors)
+    result = broadcast_shape(specs, name, core)
+
+    @functools.cache
+    def value(axis: int) -> Any:
+        holders = (x for x in tensors if x.ndim - core >= -axis and x.spec.shape[axis - core] == result[axis])
+        return next(holders).shape[axis - core]
+
+    def checked(x: Tensor) -> Tensor:
+        sizes = enumerate(x.spec.shape[: x.ndim - core], core - x.ndim)
+        wanted = [None if size in (1, result[axis]) else value(axis) for axis, size in sizes]
+        return expect(x, wanted, _purpose(specs, name))
+
+    return [checked(x) for x in tensors]
+
+
+def aligned(arrays: Sequence[np.ndarray]) -> tuple[tuple[int, ...], list[np.ndarray]]:
+    """The shape that columns' values broadcast to, and the values with that rank."""
+    shape = arrays[0].shape
+    if all(x.shape == shape for x in arrays):
+        return shape, list(arrays)
+    rank = max(x.ndim for x in arrays)
+    arrays = [x[(slice(None), *[None] * (rank - x.ndim))] for x in arrays]
+    shape = np.broadcast(*arrays).shape
+    return shape, [_lengthened(x, shape) for x in arrays]
+
+
+def flattened(columns: Sequence[Column]) -> Flat | None:
+    """Ragged columns for one NumPy call, unless one is stretched along just some of the axes that vary."""
+    rank = max(column.shapes.shape[1] for column in columns)
+    each = [_with_rank(column.shapes, rank) for column in columns]
+    shapes = functools.reduce(lambda a, b: np.where(a == 1, b, a), each)
+    lead = max(np.flatnonzero((own != own[0]).any(axis=0)).max(initial=0) for own in each) + 1
+    counts = shapes[:, :lead].prod(axis=1)
+    arrays = []
+    for column, own in zip(columns, each, strict=True):
+        trail = own[0, lead:].tolist()
+        if (own[:, :lead] == 1).all():
+            values = column.dense().values.reshape(column.rows, *trail)
+            same = column.rows > 1 and values.strides[0] == 0
+            arrays.append(values[:1] if same else values.repeat(counts, axis=0))
+        elif (own[:, :lead] == shapes[:, :lead]).all():
+            arrays.append(column.packed().values.reshape(counts.sum(), *trail))
+        else:
+            return None
+    return Flat(arrays, shapes, counts)
+
+
+def _lengthened(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A constant for each channel, written out along the next axis too, so that NumPy's inner loop is long."""
+    is_constant = len(x) == 1 or x.strides[0] == 0
+    if is_constant and x.ndim > 2 and 1 < x.shape[-1] == x[:1].size < _SHORT_LOOP:
+        pattern = (*x.shape[:-2], *shape[-2:])[1:]
+        if shape[-2] * shape[-1] <= _LONGEST_PATTERN:
+            return np.ascontiguousarray(np.broadcast_to(x[:1], (1, *pattern)))
+    return x
+
+
+def _with_rank(shapes: np.ndarray, rank: int) -> np.ndarray:
+    missing = rank - shapes.shape[1]
+    return np.hstack([np.ones((len(shapes), missing), np.int64), shapes]) if missing else shapes
+
+
+def _purpose(specs: Sequence[Spec], name: str) -> str:
+    return f"{name} cannot broadcast {' with '.join(str(spec) for spec in specs if spec.rank)}"
