@@ -1,0 +1,279 @@
+"""Which features records have: what users declare, and the parsers that follow from it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from feedline.core import tree
+from feedline.core.column import Column, DenseColumn, RaggedColumn
+from feedline.core.dim import Dim, Size
+from feedline.core.errors import ArgumentError, DataError, public
+from feedline.core.spec import VARIES, Scope, Spec
+from feedline.core.text import did_you_mean, listing
+from feedline.core.values import to_column
+from feedline.formats.example.field import Field
+from feedline.formats.example.parser import Parser
+from feedline.formats.example.survey import Survey
+
+
+class Feature:
+    """A feature's spec, with a value for the records that lack it.
+
+    Args:
+        spec: Such as `"float32[3]"` or `"int64[?]"`.
+        default: A value that fits the spec. A scalar fills a fixed shape, and `[]` is an empty list.
+        key: Its key in the records, if that is not the name it is declared under.
+    """
+
+    @public
+    def __init__(self, spec: Spec | str, default: Any = None, *, key: str | None = None) -> None:
+        self.spec, self.default, self.key = spec, default, key
+        _default_column(default, Spec(spec))
+
+    def __repr__(self) -> str:
+        given = {"default": self.default, "key": self.key}
+        options = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
+        return f"fl.Feature({str(self.spec)!r}{options})"
+
+
+@runtime_checkable
+class Composite(Protocol):
+    """A feature that takes more than a list of values to store, such as one with a shape of its own."""
+
+    spec: Spec
+    parts: Sequence[Field]
+
+    def assemble(self, parts: Sequence[Column]) -> Column:
+        """Its column, from those of its parts. Raises a `DataError` with the row if they disagree."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The features of some records, by name."""
+
+    features: dict[str, Field | Composite]
+    nesting: tree.Tree = None  # The shape of an element, with names as leaves. None for a flat dict.
+    survey: Survey | None = field(default=None, repr=False)  # What it was inferred from, if it was.
+    closed: bool = False  # Whether a record with any other key is an error.
+
+    @classmethod
+    def declared(
+        cls, features: Mapping[str, Any] | None, feature_lists: Mapping[str, Any] | None = None
+    ) -> "Schema":
+        """The schema of `features=` and `feature_lists=`, which map names to specs or `Feature`s."""
+        declaration = _Declaration()
+        for argument, given in (("features", features), ("feature_lists", feature_lists)):
+            if given is not None and not isinstance(given, Mapping):
+                advice = f"Write {argument}={{'label': 'int64[]', 'ids': 'int64[?]'}}."
+                raise ArgumentError(f"{argument} must map names to specs, not be {given!r}.", advice)
+            for name, value in (given or {}).items():
+                declaration.add(name, value, is_list=argument == "feature_lists")
+        if not declaration.features:
+            raise ArgumentError(
+                "no feature is declared.", "Name at least one, or leave features out to infer them."
+            )
+        return cls(declaration.features)
+
+    @classmethod
+    def inferred(cls, survey: Survey) -> "Schema":
+        """The narrowest schema that fits what a survey saw."""
+        fields: dict[str, Field | Composite] = {}
+        for name, seen in survey.features.items():
+            spec = seen.spec(survey.records)
+            fields[name] = Field(
+                seen.key, spec, None if spec.is_static else to_column([[]], spec), seen.is_list
+            )
+        return cls(fields, survey=survey, closed=True)
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        return {name: feature.spec for name, feature in self.features.items()}
+
+    @property
+    def names(self) -> tree.Tree:
+        """An element's tree, with each feature's name as its leaf. Only written files have it nested."""
+        return {name: name for name in self.features} if self.nesting is None else self.nesting
+
+    def select(self, names: Iterable[str]) -> "Schema":
+        """Only these features, as a flat dict."""
+        for name in (names := list(names)):
+            if name not in self.features:
+                raise ArgumentError(
+                    f"the records have no feature {name!r}.{did_you_mean(name, self.features)}",
+                    f"Their features are {listing(self.features, 40)}.",
+                )
+        return Schema({name: self.features[name] for name in names}, survey=self.survey)
+
+    def parser(self, names: Iterable[str] | None = None) -> "SchemaParser":
+        """A function from a column of payloads to the columns of these features, or of all."""
+        return SchemaParser(self, list(self.features if names is None else names))
+
+    def as_arguments(self) -> str:
+        """The `features=` and `feature_lists=` that declare an inferred schema, as source code."""
+        lines: dict[str, list[str]] = {"features": [], "feature_lists": []}
+        for name, each in self.features.items():
+            assert isinstance(each, Field) and self.survey
+            spec = str(each.spec).replace("steps", "?")  # One name would tie all lists to one length.
+            optional = self.survey.sightings[each.key, each.is_list].present < self.survey.records
+            feature = Feature(spec, [] if optional else None, key=None if each.key == name else each.key)
+            value = feature if optional or each.key != name else spec
+            lines["feature_lists" if each.is_list else "features"].append(f"    {name!r}: {value!r},\n")
+        return ", ".join(f"{argument}={{\n{''.join(each)}}}" for argument, each in lines.items() if each)
+
+
+class SchemaParser:
+    """Parses some of a schema's features. Threads can share one."""
+
+    def __init__(self, schema: Schema, names: Sequence[str]) -> None:
+        self.schema = schema
+        self.features = {name: schema.features[name] for name in names}
+        wanted = dict.fromkeys(part for each in self.features.values() for part in _parts(each))
+        others = [part for each in schema.features.values() for part in _parts(each) if part not in wanted]
+        self.parser = Parser(list(wanted), others if schema.closed else None)
+        uses: dict[Size, list[tuple[str, int]]] = {}
+        for name, feature in self.features.items():
+            for axis, size in enumerate(feature.spec.outer):
+                if isinstance(size, Dim):
+                    uses.setdefault(size, []).append((name, axis))
+        self.shared = {dim: places for dim, places in uses.items() if len(places) > 1}
+
+    def __call__(self, payloads: RaggedColumn) -> dict[str, Column]:
+        """Each feature's column. Raises a `DataError` with the row of the first bad record."""
+        try:
+            return self._parse(payloads)
+        except DataError as error:
+            first = error
+        while first.row:  # The checks run one after another, so a later one may fail on an earlier row.
+            try:
+                self._parse(payloads.take(slice(first.row)))
+                break
+            except DataError as error:
+                first = error
+        if self.schema.survey and first.feature is not None and first.row is not None:
+            first.advice = self._wider_schema(
+                self.schema.survey, payloads.take(slice(first.row, first.row + 1))
+            )
+        raise first
+
+    def _parse(self, payloads: RaggedColumn) -> dict[str, Column]:
+        parts = self.parser(payloads)
+        columns = {
+            name: parts[each] if isinstance(each, Field) else each.assemble([parts[p] for p in each.parts])
+            for name, each in self.features.items()
+        }
+        for dim, ((first, first_axis), *others) in self.shared.items():
+            expected = columns[first].shapes[:, first_axis]
+            for name, axis in others:
+                sizes = columns[name].shapes[:, axis]
+                if (differs := sizes != expected).any():
+                    row = int(differs.argmax())
+                    raise DataError(
+                        f"{first!r} and {name!r} share the size '{dim}', but in this record it is "
+                        f"{expected[row]:,} for {first!r} and {sizes[row]:,} for {name!r}.",
+                        "If they may differ, give their sizes different names, or write ? for them.",
+                        feature=name,
+                        row=row,
+                    )
+        return columns
+
+    def _wider_schema(self, survey: Survey, record: RaggedColumn) -> str:
+        """The advice for a record that breaks an inferred schema."""
+        try:
+            wider = survey + Survey.of(record)
+        except DataError:
+            return ""
+        names = list(wider.features if self.schema.closed else self.schema.features)
+        mixed = [name for name in names if len(wider.features[name].kinds) > 1]
+        advice = f"The features were inferred from {survey.records:,} records."
+        if mixed:
+            advice += f" No spec fits {listing(mixed)}, whose type differs between records."
+        if fitting := [name for name in names if name not in mixed]:
+            arguments = Schema.inferred(wider).select(fitting).as_arguments()
+            advice += f" To read {'the rest' if mixed else 'this one too'}, pass:\n{arguments}"
+        return advice
+
+
+def _parts(feature: Field | Composite) -> Sequence[Field]:
+    return [feature] if isinstance(feature, Field) else feature.parts
+
+
+class _Declaration:
+    """Turns what users declare into fields, whose unknown sizes each know their feature."""
+
+    def __init__(self) -> None:
+        self.features: dict[str, Field | Composite] = {}
+        self.keys: set[tuple[str, bool]] = set()
+        self.scope: Scope = {}
+        self.dims: dict[Size, Dim] = {VARIES: VARIES}
+
+    def add(self, name: Any, value: Any, is_list: bool) -> None:
+        if not isinstance(name, str):
+            raise ArgumentError(f"a feature's name must be a string, not {name!r}.")
+        if name in self.features:
+            advice = f"Give the list another name:  '{name}_list': fl.Feature(spec, key={name!r})"
+            raise ArgumentError(f"{name!r} is in both features and feature_lists.", advice)
+        if not isinstance(value, str | Spec | Feature) and isinstance(value, Composite):
+            self.features[name] = value
+            return
+        try:
+            feature = value if isinstance(value, Feature) else Feature(value)
+            key = name if feature.key is None else feature.key
+            spec = Spec(feature.spec, scope=self.scope)
+            _check_shape(spec, is_list)
+            if (key, is_list) in self.keys:
+                raise ArgumentError(
+                    f"the key {key!r} is declared twice.", "Declare it once, and copy it in a map."
+                )
+        except ArgumentError as error:
+            error.problem = f"cannot declare feature {name!r}: {error.problem}"
+            raise
+        self.keys.add((key, is_list))
+        shape = [
+            s if isinstance(s, int) else self.dims.setdefault(s, Dim(s.name, feature=name))
+            for s in spec.shape
+        ]
+        spec = Spec(spec.dtype, shape)
+        self.features[name] = Field(key, spec, _default_column(feature.default, spec), is_list)
+
+
+def _check_shape(spec: Spec, is_list: bool) -> None:
+    """Raise unless the number of values in a record, or in a step, is enough to give its shape."""
+    if is_list and not spec.rank:
+        advice = f"Write '{Spec(spec.dtype, ['steps'])}' for one value a step."
+        raise ArgumentError(f"{spec} lacks the first axis of a feature list, which is its steps.", advice)
+    unknown = [size for size in spec.shape[is_list:] if isinstance(size, Dim)]
+    if is_list and unknown and (unknown != [VARIES] or spec.levels != (1,)):
+        advice = f"For steps of any length, write '{Spec(spec.dtype, ['steps', '*'])}'."
+        raise ArgumentError(
+            f"in {spec}, only the axis after the steps can vary, and it is written *.", advice
+        )
+    if not is_list and spec.is_nested:
+        raise ArgumentError(f"{spec} has steps that differ in length.", "Declare it in feature_lists={...}.")
+    if len(unknown) > 1:
+        advice = f"Declare it as '{Spec(spec.dtype, [None])}', and reshape it in a map by the features that hold its sizes."
+        raise ArgumentError(
+            f"a flat list of values cannot tell the {len(unknown)} unknown sizes of {spec}.", advice
+        )
+    if any(isinstance(size, Dim) and not size.symbol for size in spec.shape):
+        advice = "Write a name or ? here, and state the relation with ds.ensure_spec(...)."
+        raise ArgumentError(f"the sizes in {spec} cannot be arithmetic.", advice)
+
+
+def _default_column(default: Any, spec: Spec) -> Column | None:
+    if default is None:
+        return None
+    value = default.tolist() if isinstance(default, np.ndarray | np.generic) else default
+    is_scalar = not isinstance(value, Sequence) or isinstance(value, bytes | str)
+    try:
+        column = to_column([value], Spec(spec.dtype, []) if is_scalar and spec.is_static else spec)
+    except DataError as error:
+        advice = "" if spec.is_static else "For an empty list, write default=[]."
+        raise ArgumentError(f"the default {default!r} does not fit: {error.problem}", advice) from None
+    if is_scalar:
+        return DenseColumn(np.full((1, *spec.shape), column.values[0]), column.items)  # type: ignore[arg-type]
+    shape = column.shapes[0].tolist()
+    if any(isinstance(size, int) and size != found for size, found in zip(spec.outer, shape, strict=True)):
+        raise ArgumentError(f"the default has shape {shape}, which does not fit {spec}.")
+    return column
