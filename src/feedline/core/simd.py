@@ -1,0 +1,220 @@
+"""Explicit vector code for kernels, for the loops that a compiler does not vectorise well by itself.
+
+A `@routine` runs once, while a kernel that calls it is compiled, and each operation on a `Lanes` emits
+one LLVM instruction. LLVM maps them to whatever the CPU has. Nothing here checks a bound: the caller does.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.kernel import Kernel, intrinsic
+
+
+class Lanes:
+    """A vector of numbers, or one number. A Python number or one number beside a vector is repeated."""
+
+    def __init__(self, builder: Any, value: Any, dtype: Any) -> None:
+        self.builder, self.value, self.dtype = builder, value, np.dtype(dtype)
+        self.count: int | None = getattr(value.type, "count", None)
+
+    def __add__(self, other: Any) -> "Lanes":
+        return self._apply("fadd" if self.dtype.kind == "f" else "add", other)
+
+    def __sub__(self, other: Any) -> "Lanes":
+        return self._apply("fsub" if self.dtype.kind == "f" else "sub", other)
+
+    def __mul__(self, other: Any) -> "Lanes":
+        return self._apply("fmul" if self.dtype.kind == "f" else "mul", other)
+
+    def __and__(self, other: Any) -> "Lanes":
+        return self._apply("and_", other)
+
+    def __lshift__(self, other: Any) -> "Lanes":
+        return self._apply("shl", other)
+
+    def __rshift__(self, other: Any) -> "Lanes":
+        return self._apply("ashr" if self.dtype.kind == "i" else "lshr", other)
+
+    def __getitem__(self, lanes: Iterable[int]) -> "Lanes":
+        return shuffle(self, self, lanes)
+
+    def plus_product(self, left: "Lanes", right: "Lanes") -> "Lanes":
+        """`self + left * right` on floats, in one instruction where the CPU has it."""
+        return self._call("fmuladd", self._like(left), self._like(right), self.value)
+
+    def clip(self, low: int, high: int) -> "Lanes":
+        """Signed integers, held between `low` and `high`."""
+        return self._call("smax", self.value, self._like(low)).minimum(high)
+
+    def minimum(self, other: Any) -> "Lanes":
+        """The lesser of two signed integers."""
+        return self._call("smin", self.value, self._like(other))
+
+    def byteswap(self) -> "Lanes":
+        return self._call("bswap", self.value)
+
+    def find(self, number: int) -> "Lanes":
+        """The first lane that equals `number`, or the number of lanes."""
+        from llvmlite import ir
+
+        equal = self.builder.icmp_unsigned("==", self.value, self._like(number))
+        bits = self.builder.bitcast(equal, ir.IntType(self.count))
+        return self._new(self.builder.cttz(bits, ir.IntType(1)(0)), f"uint{self.count}")
+
+    def astype(self, dtype: Any) -> "Lanes":
+        """Convert as C does: integers wrap, and floats are cut towards zero."""
+        source, target = self.dtype, np.dtype(dtype)
+        if source == target:
+            return self
+        if "f" in (source.kind, target.kind):
+            how = {"i": "sitofp", "u": "uitofp", "f": "fptosi"}[source.kind]
+        elif target.itemsize > source.itemsize:
+            how = "sext" if source.kind == "i" else "zext"
+        else:
+            how = "trunc"
+        return self._new(getattr(self.builder, how)(self.value, _type(target, self.count)), target)
+
+    def view(self, dtype: Any) -> "Lanes":
+        """The same bytes as lanes of another size."""
+        count = (self.count or 1) * self.dtype.itemsize // np.dtype(dtype).itemsize
+        return self._new(self.builder.bitcast(self.value, _type(dtype, count)), dtype)
+
+    def full(self, number: float, dtype: Any, count: int) -> "Lanes":
+        """A constant vector."""
+        return self._new(_type(dtype, count)([number] * count), dtype)
+
+    def _new(self, value: Any, dtype: Any = None) -> "Lanes":
+        return Lanes(self.builder, value, self.dtype if dtype is None else dtype)
+
+    def _like(self, other: Any) -> Any:
+        if not isinstance(other, Lanes):
+            return self.value.type([other] * self.count if self.count else other)
+        return (
+            other.view(other.dtype)[[0] * self.count].value if self.count and not other.count else other.value
+        )
+
+    def _apply(self, instruction: str, other: Any) -> "Lanes":
+        return self._new(getattr(self.builder, instruction)(self.value, self._like(other)))
+
+    def _call(self, name: str, *args: Any) -> "Lanes":
+        return self._new(
+            _call(self.builder, f"{name}.{_suffix(self.dtype, self.count)}", self.value.type, args)
+        )
+
+
+def load(address: Lanes, dtype: Any, count: int | None = None) -> Lanes:
+    """`count` numbers, or one, from an address that need not be aligned."""
+    kind = _type(dtype, count)
+    pointer = address.builder.inttoptr(address.value, kind.as_pointer())
+    return address._new(address.builder.load(pointer, align=1, typ=kind), dtype)
+
+
+def store(address: Lanes, lanes: Lanes) -> None:
+    pointer = address.builder.inttoptr(address.value, lanes.value.type.as_pointer())
+    address.builder.store(lanes.value, pointer, align=1)
+
+
+def shuffle(first: Lanes, second: Lanes, lanes: Iterable[int]) -> Lanes:
+    """The chosen `lanes` of two vectors of one size, numbered through both."""
+    chosen = [int(lane) for lane in lanes]
+    mask = _type("int32", len(chosen))(chosen)
+    return first._new(first.builder.shuffle_vector(first.value, second.value, mask))
+
+
+def join(vectors: Sequence[Lanes]) -> Lanes:
+    """Vectors of one size, end to end. Their number is a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = join(vectors[: len(vectors) // 2]), join(vectors[len(vectors) // 2 :])
+    return shuffle(first, second, range(2 * (first.count or 1)))
+
+
+def interleave(vectors: Sequence[Lanes]) -> Lanes:
+    """Lane 0 of each of up to four vectors, then lane 1 of each, and so on."""
+    count = vectors[0].count or 1
+    whole = join([*vectors, vectors[0]] if len(vectors) == 3 else vectors)
+    return whole[(which * count + lane for lane in range(count) for which in range(len(vectors)))]
+
+
+def accumulate(times: Lanes, start: Lanes, step: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """`total = step(total, index)` for each index below `times`, which is at least 1."""
+    builder = times.builder
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    index, total = times._new(builder.phi(times.value.type)), start._new(builder.phi(start.value.type))
+    result, following = step(total, index), index + 1
+    for variable, first, then in ((index, times._like(0), following), (total, start.value, result)):
+        variable.value.add_incoming(first, before)
+        variable.value.add_incoming(then.value, builder.block)
+    builder.cbranch(builder.icmp_signed("<", following.value, times.value), body, after)
+    builder.position_at_end(after)
+    return result
+
+
+def routine(emit: Callable[..., Lanes | None]) -> Kernel:
+    """Make `emit` callable from kernels. It takes integers, such as addresses, and may return one."""
+
+    @functools.wraps(emit)
+    def definition(typing: Any, *kinds: Any) -> Any:
+        from numba import types
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            result = emit(*(Lanes(builder, arg, "int64") for arg in args))
+            return context.get_constant(types.int64, 0) if result is None else result.astype("int64").value
+
+        return types.int64(*[types.int64] * len(kinds)), generate
+
+    typing = inspect.Parameter("typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = inspect.Signature([typing, *inspect.signature(emit).parameters.values()])
+    definition.__signature__ = signature  # type: ignore[attr-defined]
+    return intrinsic(definition)
+
+
+@routine
+def read_byte(address: Lanes) -> Lanes:
+    return load(address, "uint8")
+
+
+@routine
+def read_int64(address: Lanes) -> Lanes:
+    return load(address, "int64")
+
+
+@routine
+def write_byte(address: Lanes, value: Lanes) -> None:
+    store(address, value.astype("uint8"))
+
+
+@routine
+def write_int16(address: Lanes, value: Lanes) -> None:
+    store(address, value.astype("int16"))
+
+
+@routine
+def write_int64(address: Lanes, value: Lanes) -> None:
+    store(address, value)
+
+
+def _type(dtype: Any, count: int | None) -> Any:
+    from llvmlite import ir
+
+    lane = ir.FloatType() if np.dtype(dtype) == np.float32 else ir.IntType(8 * np.dtype(dtype).itemsize)
+    return ir.VectorType(lane, count) if count else lane
+
+
+def _suffix(dtype: Any, count: int | None) -> str:
+    lane = f"{'f' if np.dtype(dtype).kind == 'f' else 'i'}{8 * np.dtype(dtype).itemsize}"
+    return f"v{count}{lane}" if count else lane
+
+
+def _call(builder: Any, name: str, result: Any, args: Sequence[Any]) -> Any:
+    from llvmlite import ir
+    from numba.core import cgutils
+
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)

@@ -1,0 +1,106 @@
+"""A column of encoded images: their sizes from the headers, and then their pixels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.core import buffers
+from feedline.core.column import Column, RaggedColumn
+from feedline.core.errors import DataError
+from feedline.core.kernel import kernel
+from feedline.formats.images import libraries
+from feedline.formats.images.jpeg import decoder, header
+
+MAX_PIXELS = 2**27  # Above a photograph of 108 megapixels. Its colours take 384 MB.
+
+# For each EXIF orientation: whether to swap the axes, and then the steps down and across.
+_UPRIGHT = {
+    2: (False, 1, -1), 3: (False, -1, -1), 4: (False, -1, 1),
+    5: (True, 1, 1), 6: (True, 1, -1), 7: (True, -1, -1), 8: (True, -1, 1),
+}  # fmt: skip
+
+
+class ImageFiles:
+    """The images in a column of `uint8[?]`. Making one reads the headers alone. Errors carry their row.
+
+    Attributes:
+        headers: Each file as the JPEG kernels see it.
+        sizes: `int64[rows, 2]`, each height and width as stored.
+    """
+
+    def __init__(self, strings: Column, max_pixels: int = MAX_PIXELS) -> None:
+        self.strings = strings = strings.ragged()
+        self.headers = np.zeros((strings.rows, header.FIELDS), np.int64)
+        header.read_headers(strings.starts + strings.values.ctypes.data, strings.sizes.copy(), self.headers)
+        self.sizes = self.headers[:, : header.WIDTH + 1].copy()
+        pixels = self.sizes[:, 0] * self.sizes[:, 1]
+        if pixels.all() and pixels.max(initial=0) <= max_pixels:
+            return
+        for row, (height, width) in enumerate(self.sizes.tolist()):
+            if not height * width:
+                self.sizes[row] = height, width = self._ask(libraries.measure, row)
+            if height * width > max_pixels:
+                raise DataError(
+                    f"cannot decode the image: its header declares {height:,} by {width:,} pixels, "
+                    f"and the limit is {max_pixels:,} in all.",
+                    f"If it really is that large, write fl.image.decode(x, max_pixels={height * width:_}).",
+                    row=row,
+                )
+
+    def decode(self, channels: int, dtype: Any = np.uint8) -> RaggedColumn:
+        """All the pixels. In uint16, files of 8 bits are scaled to the full range."""
+        shapes = np.column_stack([self.sizes, np.full(len(self.sizes), channels)])
+        images = RaggedColumn.of(buffers.empty(int(shapes.prod(axis=1).sum()), dtype), shapes)
+        done = np.zeros(images.rows, bool)
+        if images.values.dtype == np.uint8 and self.headers[:, header.SCAN].any():
+            boxes, targets = whole_boxes(self.sizes), images.starts + images.values.ctypes.data
+            _decode_jpegs(
+                self.headers, boxes, channels, decoder.workspace(self.headers, boxes), targets, done
+            )
+        for row in np.flatnonzero(~done).tolist():
+            images.row(row)[...] = self.decode_by_library(row, channels, dtype)
+        return images
+
+    def decode_by_library(self, row: int, channels: int, dtype: Any = np.uint8) -> np.ndarray:
+        """One image that the kernels declined."""
+        pixels = self._ask(libraries.decode, row, (*self.sizes[row].tolist(), channels))
+        if pixels.dtype == dtype:
+            return pixels
+        return (pixels >> 8).astype(np.uint8) if pixels.dtype == np.uint16 else pixels * np.uint16(257)
+
+    def turn_upright(self, images: RaggedColumn) -> None:
+        """Apply each file's EXIF orientation to what `decode` gave, in place."""
+        for row in range(images.rows):
+            if turn := _UPRIGHT.get(self._ask(libraries.orientation, row)):
+                swap, down, across = turn
+                upright = images.row(row).swapaxes(0, int(swap))[::down, ::across].copy()
+                images.shapes[row] = upright.shape
+                images.row(row)[...] = upright
+
+    def _ask(self, question: Callable[..., Any], row: int, *args: Any) -> Any:
+        try:
+            return question(self.strings.row(row).tobytes(), *args)
+        except DataError as error:
+            error.row = row
+            raise
+
+
+def whole_boxes(sizes: np.ndarray) -> np.ndarray:
+    """For each height and width, the box (top, left, height, width) of the whole image."""
+    boxes = np.zeros((len(sizes), 4), np.int64)
+    boxes[:, 2:] = sizes
+    return boxes
+
+
+@kernel
+def _decode_jpegs(
+    headers: np.ndarray,
+    boxes: np.ndarray,
+    channels: int,
+    work: np.ndarray,
+    targets: np.ndarray,
+    done: np.ndarray,
+) -> None:
+    for row in range(len(headers)):
+        done[row] = decoder.decode_region(headers[row], boxes[row], channels, work, targets[row])

@@ -1,0 +1,164 @@
+"""Decoding one image with Pillow or simplejpeg, and refusing the damage that they would let through."""
+
+import contextlib
+import importlib
+import io
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import DataError
+
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "WebP": rb"RIFF....WEBP",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM",
+}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_SKIP = 'To drop such records and go on, pass on_error="skip" to the source.'
+# What libjpeg says when it would make pixels up. Its other warnings are about quirks that lose nothing.
+_LOST_PIXELS = re.compile("premature end|bad (huffman|arithmetic) code|instead of RST|progression", re.I)
+_ORIENTATION = 0x0112
+
+
+def measure(data: bytes) -> tuple[int, int]:
+    """The height and width that the header declares. No memory is taken for the pixels."""
+    with _reading(data) as kind:
+        if kind == "WebP":  # Pillow would set a canvas aside.
+            return _webp_size(data)
+        width, height = _open(kind, data).size
+        return height, width
+
+
+def orientation(data: bytes) -> int:
+    """The EXIF orientation, from 1 (upright) to 8."""
+    with _reading(data) as kind:
+        found = _open(kind, data).getexif().get(_ORIENTATION)
+        return found if found in range(1, 9) else 1
+
+
+def decode(data: bytes, shape: tuple[int, int, int]) -> np.ndarray:
+    """The pixels, of the shape that was measured. They are uint16 for a PNG of 16 bits, and otherwise uint8."""
+    with _reading(data) as kind:
+        if kind == "PNG":
+            _check_chunks(data)
+        if kind == "PNG" and data[24] == 16:
+            pixels = _deep_png(data, shape[2])
+        elif kind == "JPEG":
+            pixels = _jpeg(data, shape[2])
+        else:
+            pixels = _converted(_open(kind, data), shape[2])
+        if pixels.shape[:2] != shape[:2]:
+            raise ValueError("its headers disagree about its size")
+        return pixels.reshape(shape)
+
+
+@contextlib.contextmanager
+def _reading(data: bytes) -> Iterator[str]:
+    """The kind of image that `data` is. Whatever a library raises about it becomes a `DataError`."""
+    kind = next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+    if kind is None:
+        found = f"its {len(data):,} bytes start with {data[:12]!r}" if data else "it is empty"
+        raise DataError(
+            f"cannot decode the image: it is not a JPEG, PNG, WebP, GIF or BMP file ({found}).",
+            f"If it holds raw pixels, write fl.decode_raw(x, 'uint8').reshape(height, width, 3).\n{_SKIP}",
+        )
+    try:
+        yield kind
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow raises nearly every kind.
+        reason = str(error).rstrip(".") or type(error).__name__
+        problem = f"cannot decode the image: the {kind} is damaged, or of an unsupported kind ({reason})."
+        raise DataError(problem, _SKIP) from None
+
+
+def _open(kind: str, data: bytes) -> Any:
+    """Like `Image.open`, without its global limit on pixels, and with the reason if it fails."""
+    name = "WebP" if kind == "WebP" else kind.title()
+    return getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
+
+
+def _converted(image: Any, channels: int) -> np.ndarray:
+    if channels != 4:
+        image.load()
+        image.info.pop("transparency", None)  # It is dropped either way, but Pillow would warn.
+    return np.asarray(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
+
+
+def _jpeg(data: bytes, channels: int) -> np.ndarray:
+    """simplejpeg tells of damage where Pillow is silent, and Pillow reads the kinds that simplejpeg cannot."""
+    import simplejpeg
+    from PIL import Image
+
+    image = _open("JPEG", data)
+    if data.find(b"\xff\xd9", image.fp.tell()) < 0:
+        raise ValueError("it is cut short: the end marker is missing")
+    try:
+        pixels = simplejpeg.decode_jpeg(data, strict=True)
+    except ValueError as error:
+        if _LOST_PIXELS.search(str(error)):
+            raise
+        return _converted(image, channels)
+    if image.mode == "CMYK":  # The two round the inks differently.
+        return _converted(image, channels)
+    return pixels if channels == 3 else _converted(Image.fromarray(pixels), channels)
+
+
+def _check_chunks(data: bytes) -> None:
+    """Pillow does not check the chunks that hold the pixels."""
+    at, name, view = 8, b"", memoryview(data)
+    if data[12:16] != b"IHDR":
+        raise ValueError("its first chunk is not the header")
+    while name != b"IEND":
+        stop = at + 8 + int.from_bytes(data[at : at + 4])
+        if stop + 4 > len(data):
+            raise ValueError("it is cut short")
+        name = data[at + 4 : at + 8]
+        if zlib.crc32(view[at + 4 : stop]) != int.from_bytes(data[stop : stop + 4]):
+            raise ValueError(f"the checksum of its {name!r} chunk is wrong")
+        at = stop + 4
+
+
+def _deep_png(data: bytes, channels: int) -> np.ndarray:
+    """All 16 bits. Pillow keeps only the high byte of colours, so it is asked again for the other byte."""
+
+    def unpacked(layout: str) -> np.ndarray:
+        image = _open("PNG", data)
+        image.tile = [tile._replace(args=layout) for tile in image.tile]
+        return np.asarray(image)
+
+    image = _open("PNG", data)
+    layout = image.tile[0].args
+    if layout == "I;16B":
+        stored = np.asarray(image, np.uint16)[..., None]
+    elif layout == "LA;16B":
+        stored = unpacked("RGBA").view(">u2").astype(np.uint16)
+    else:
+        stored = unpacked(layout).astype(np.uint16) << 8 | unpacked(layout.replace("16B", "16L"))
+    colours, alpha = np.split(stored, [1 if stored.shape[2] < 3 else 3], axis=2)
+    if channels == 1 and colours.shape[2] == 3:
+        return ((colours @ np.array([19595, 38470, 7471]) + 0x8000) >> 16).astype(np.uint16)
+    pixels = np.full((*stored.shape[:2], channels), 0xFFFF, np.uint16)
+    pixels[..., :3] = colours
+    if channels == 4 and alpha.size:
+        pixels[..., 3:] = alpha
+    elif channels == 4 and "transparency" in image.info:
+        pixels[(colours == image.info["transparency"]).all(axis=2), 3] = 0
+    return pixels
+
+
+def _webp_size(data: bytes) -> tuple[int, int]:
+    if data[12:16] == b"VP8X":
+        return int.from_bytes(data[27:30], "little") + 1, int.from_bytes(data[24:27], "little") + 1
+    if data[12:16] == b"VP8L":
+        (sides,) = struct.unpack_from("<I", data, 21)
+        return (sides >> 14 & 0x3FFF) + 1, (sides & 0x3FFF) + 1
+    width, height = struct.unpack_from("<HH", data, 26)
+    return height & 0x3FFF, width & 0x3FFF
