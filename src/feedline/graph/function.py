@@ -42,11 +42,11 @@ class Graph:
 
     def then(self, fn: Callable[[Any], Any], key_slot: Hashable, verb: str = "map") -> "Graph":
         """This graph followed by `fn`, whose random keys come from the input `key_slot`."""
-        element = _teaching(tree.map_leaves(Tensor, self.results))
+        element = _rebuilt(tree.map_leaves(Tensor, self.results), Features)
         check_callable(fn, verb, self.spec)
         key = Tensor(Node(Input(key_slot), (), Spec("uint64", ()), Origin.here()))
         with tracing(Trace(key, list(self.whole.guards))) as trace, without_hidden_randomness(fn):
-            results = tree.map_leaves(lambda leaf: _result(leaf, verb), _plain(fn(element)))
+            results = tree.map_leaves(lambda leaf: leaf.node, as_results(fn(element), verb))
         return Graph(Program(tree.leaves(results), trace.guards), results, tuple(trace.calls), trace.draws)
 
     def program(self, leaves: list[int]) -> Program:
@@ -91,12 +91,9 @@ def check_callable(fn: Any, verb: str, spec: Tree, count: int = 1) -> None:
         ) from None
 
 
-def _teaching(element: Tree) -> Tree:
-    return _rebuilt(element, Features)
-
-
-def _plain(element: Tree) -> Tree:
-    return _rebuilt(element, dict)
+def as_results(returned: Any, verb: str) -> Tree:
+    """What a traced function returned, as a tree of tensors."""
+    return tree.map_leaves(lambda leaf: _result(leaf, verb), _rebuilt(returned, dict))
 
 
 def _rebuilt(node: Tree, mapping: type) -> Tree:
@@ -107,7 +104,7 @@ def _rebuilt(node: Tree, mapping: type) -> Tree:
     return node
 
 
-def _result(leaf: Any, verb: str) -> Node:
+def _result(leaf: Any, verb: str) -> Tensor:
     if leaf is None:
         raise TraceError(f"the function given to {verb} returned None.", "Return the new element.")
-    return as_tensor(leaf).node
+    return as_tensor(leaf)

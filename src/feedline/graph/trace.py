@@ -7,9 +7,9 @@ import contextlib
 import functools
 import hashlib
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -30,6 +30,8 @@ from feedline.graph.tensor import IMPLEMENTATIONS, Tensor
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_SMALL = 256  # Equal constants of up to this many values are one node.
+
 
 @dataclass
 class Trace:
@@ -40,6 +42,9 @@ class Trace:
     depth: int = 0
     # The calls that user code made, with their arguments. Unlike the ops, they outlast a release.
     calls: list[str] = field(default_factory=list)
+    # The same op on the same inputs is one node, so that `a[x > 0]` and `b[x > 0]` share their length.
+    built: dict[Hashable, Any] = field(default_factory=dict)
+    in_branch: bool = False
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -52,6 +57,20 @@ def tracing(trace: Trace) -> Iterator[Trace]:
         yield trace
     finally:
         _active.reset(token)
+
+
+@contextlib.contextmanager
+def branch(verb: str) -> Iterator[list[Node]]:
+    """Trace code that only some elements run. Gives the list that its guards are kept in."""
+    trace = current()
+    if not trace.depth:
+        trace.calls.append(verb)
+    outer = trace.guards, trace.built, trace.in_branch
+    trace.guards, trace.built, trace.in_branch = [], dict(trace.built), True
+    try:
+        yield trace.guards
+    finally:
+        trace.guards, trace.built, trace.in_branch = outer
 
 
 def is_tracing() -> bool:
@@ -104,19 +123,11 @@ def implements(*functions: Any) -> Callable[[F], F]:
 def apply(op: Op, *inputs: Any) -> Any:
     """Add `op` to the graph. Gives a `Tensor`, or a tuple of them if `op.infer` gives a tuple."""
     nodes = tuple(as_tensor(each).node for each in inputs)
-    for node in nodes:
-        _check_accepts(op, node.spec)
-    inferred, origin = op.infer(*nodes), Origin.here()
-    feature = next((node.feature for node in nodes if node.feature), None)
-    specs = inferred if isinstance(inferred, tuple) else (inferred,)
-    if all(isinstance(node.op, Constant) for node in nodes):
-        results = _fold(op, nodes, specs, origin)
-    elif isinstance(inferred, tuple):
-        whole = Node(op, nodes, specs[0], origin, feature)
-        results = [Node(Pick(index), (whole,), spec, origin, feature) for index, spec in enumerate(specs)]
-    else:
-        results = [Node(op, nodes, inferred, origin, feature)]
-    return tuple(map(Tensor, results)) if isinstance(inferred, tuple) else Tensor(results[0])
+    built, key = current().built, (_identity(op), nodes)
+    if key not in built:
+        built[key] = op, _build(op, nodes)  # Holding the op keeps the `id`s in its key from being reused.
+    result = built[key][1]
+    return tuple(map(Tensor, result)) if isinstance(result, tuple) else Tensor(result)
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -151,10 +162,35 @@ def keep_guard(checked: Tensor) -> Tensor:
     return checked
 
 
+def _build(op: Op, inputs: tuple[Node, ...]) -> Node | tuple[Node, ...]:
+    for node in inputs:
+        _check_accepts(op, node.spec)
+    inferred, origin = op.infer(*inputs), Origin.here()
+    feature = next((node.feature for node in inputs if node.feature), None)
+    specs = inferred if isinstance(inferred, tuple) else (inferred,)
+    if all(isinstance(node.op, Constant) for node in inputs) and (folded := _fold(op, inputs, specs, origin)):
+        return tuple(folded) if isinstance(inferred, tuple) else folded[0]
+    whole = Node(op, inputs, specs[0], origin, feature)
+    if not isinstance(inferred, tuple):
+        return whole
+    return tuple(Node(Pick(index), (whole,), spec, origin, feature) for index, spec in enumerate(specs))
+
+
+def _identity(value: Any) -> Hashable:
+    """A key that two ops share only if they surely do the same."""
+    if isinstance(value, Op) and is_dataclass(value):
+        return type(value), _identity([getattr(value, each.name) for each in fields(value)])
+    if isinstance(value, list | tuple):
+        return tuple(map(_identity, value))
+    return repr(value) if isinstance(value, int | float | str | bytes | np.dtype | np.number) else id(value)
+
+
 def _fold(op: Op, inputs: tuple[Node, ...], specs: tuple[Spec, ...], origin: Origin) -> list[Node]:
     try:
         results = op.run(*(node.op.repeated(1) for node in inputs if isinstance(node.op, Constant)))
     except DataError as error:
+        if current().in_branch:  # It is an error only if some element takes the branch.
+            return []
         error.origin, error.row = error.origin or origin, None
         raise
     columns = results if isinstance(results, tuple) else (results,)
@@ -165,7 +201,10 @@ def _constant(column: Column, spec: Spec, origin: Origin) -> Node:
     row = DenseColumn(np.ascontiguousarray(column.dense().values), column.items)
     spec = spec.with_outer(row.values.shape[1:])
     size = int(row.values[0]) if spec.dtype.kind in "iu" and not spec.rank else None
-    return Node(Constant(row), (), spec, origin, size=size)
+    node, trace = Node(Constant(row), (), spec, origin, size=size), _active.get()
+    if trace is None or row.items is not None or row.values.size > _SMALL:
+        return node
+    return trace.built.setdefault((spec, row.values.tobytes()), node)
 
 
 def _real(result: Any) -> Any:

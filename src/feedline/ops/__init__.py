@@ -1,5 +1,29 @@
 """The ops, one file to a family. Importing a family registers the NumPy functions that it traces."""
 
-from feedline.ops import choosing, elementwise, numeric
+from feedline.ops import (
+    branching,
+    choosing,
+    creation,
+    elementwise,
+    gather,
+    joining,
+    linear,
+    numeric,
+    one_hot,
+    ordering,
+    reductions,
+)
 
-__all__ = ["choosing", "elementwise", "numeric"]
+__all__ = [
+    "branching",
+    "choosing",
+    "creation",
+    "elementwise",
+    "gather",
+    "joining",
+    "linear",
+    "numeric",
+    "one_hot",
+    "ordering",
+    "reductions",
+]

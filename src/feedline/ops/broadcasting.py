@@ -102,7 +102,7 @@ def flattened(columns: Sequence[Column]) -> Flat | None:
 
 
 def _lengthened(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A constant for each channel, written out along the next axis too, so that NumPy's inner loop is long."""
+    """A constant for each channel, written out along the next axis too, to lengthen NumPy's inner loop."""
     is_constant = len(x) == 1 or x.strides[0] == 0
     if is_constant and x.ndim > 2 and 1 < x.shape[-1] == x[:1].size < _SHORT_LOOP:
         pattern = (*x.shape[:-2], *shape[-2:])[1:]

@@ -1,0 +1,103 @@
+"""What ops that work along some axes share: checking those axes, and running on ragged rows at once."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.core import arguments
+from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
+from feedline.core.errors import DataError, ShapeError, TraceError
+from feedline.core.kernel import inline_kernel
+from feedline.core.memory import copy_bytes
+from feedline.core.spec import Spec
+from feedline.graph.op import Op
+
+
+class OnLastAxes(Op):
+    """An op on the last `core` axes of its inputs, which agree on the axes before those.
+
+    `compute` counts axes from the end, so it cannot tell the other axes from rows. When only those vary,
+    as in `boxes[n, 4].max(axis=1)`, ragged rows are computed in one call.
+    """
+
+    @property
+    def core(self) -> int:
+        raise NotImplementedError
+
+    def run_ragged(self, *columns: Any) -> Column:
+        """The result when the core axes vary too."""
+        return Op.run(self, *columns)
+
+    def run(self, *columns: Column) -> Column:
+        if all(column.is_uniform for column in columns):
+            return Op.run(self, *columns)
+        shared = share_items(columns)
+        shapes = [column.shapes for column in shared]
+        lead = shapes[0].shape[1] - self.core
+        if any((each[:, lead:] != each[0, lead:]).any() for each in shapes):
+            return self.run_ragged(*shared)
+        counts = shapes[0][:, :lead].prod(axis=1)
+        if not (total := counts.sum()):
+            return Op.run(self, *shared)
+        arrays = [c.packed().values.reshape(total, *s[0, lead:]) for c, s in zip(shared, shapes, strict=True)]
+        try:
+            out = self.compute(*arrays)
+        except DataError as error:
+            error.row = int(counts.cumsum().searchsorted(error.row or 0, "right"))
+            raise
+        tails = np.full((len(counts), out.ndim - 1), out.shape[1:], np.int64)
+        return RaggedColumn.of(np.ravel(out), np.hstack([shapes[0][:, :lead], tails]), shared[0].items)
+
+
+def one_axis(axis: Any, spec: Spec, added: int = 0) -> int:
+    """`axis` of `spec`, with `added` more axes, counted from 0."""
+    axis, rank = arguments.integer("axis", axis, None), spec.rank + added
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for {spec}, which has rank {spec.rank}.")
+    if spec.is_nested and axis % rank >= len(spec.outer) + added:
+        raise TraceError(
+            f"axis {axis} of {spec} differs from row to row.", "Pad it first: fl.pad_to(x, shape)"
+        )
+    return axis % rank
+
+
+def many_axes(axis: Any, spec: Spec) -> tuple[int, ...]:
+    """None (all axes), one axis or several, in order and counted from 0."""
+    if axis is None:
+        return tuple(range(spec.rank))
+    axes = sorted(one_axis(each, spec) for each in (axis if isinstance(axis, tuple | list) else [axis]))
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"axis={axis} names an axis of {spec} twice.")
+    return tuple(axes)
+
+
+def plain_layout(x: np.ndarray) -> np.ndarray:
+    """`x` in C order and aligned. The order in which NumPy adds floats follows the layout."""
+    return x if x.flags.c_contiguous and x.flags.aligned else x.copy()
+
+
+def runs_of(column: Column) -> RaggedColumn:
+    """`column.ragged()`, but a constant's one row is not written out for every element."""
+    if isinstance(column, DenseColumn) and not column.values.strides[0]:
+        starts = np.zeros(column.rows, np.int64)
+        return RaggedColumn(np.ravel(column.values[:1]), column.shapes, starts, column.items)
+    return column.ragged()
+
+
+def column_of(values: np.ndarray, shapes: np.ndarray, items: Column | None = None) -> Column:
+    """Rows that lie back to back: a dense column if they turn out to have one shape."""
+    column = RaggedColumn.of(values, shapes, items)
+    return DenseColumn(values.reshape(column.rows, *column.shapes[0]), items) if column.is_uniform else column
+
+
+@inline_kernel
+def copy_value(to: int, at: int, width: int) -> None:
+    """`copy_bytes`, as a single move for the common widths."""
+    if width == 8:
+        copy_bytes(to, at, 8)
+    elif width == 4:
+        copy_bytes(to, at, 4)
+    elif width == 1:
+        copy_bytes(to, at, 1)
+    else:
+        copy_bytes(to, at, width)

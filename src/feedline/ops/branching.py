@@ -1,0 +1,208 @@
+"""Branches that each element chooses for itself. A branch is a program that runs on its own rows alone."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core import arguments, buffers, tree
+from feedline.core.column import Column, DenseColumn, concatenate
+from feedline.core.dim import Dim
+from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError, public
+from feedline.core.merge import check_structure, either
+from feedline.core.spec import Spec
+from feedline.core.tree import Tree
+from feedline.graph.function import as_results
+from feedline.graph.node import Constant, Input, Node, next_serial
+from feedline.graph.op import Op
+from feedline.graph.program import Program, rewrite
+from feedline.graph.tensor import Tensor
+from feedline.graph.trace import apply, as_tensor, branch, keep_guard
+from feedline.ops.elementwise import astype, converted, result_type
+
+
+@dataclass(frozen=True, eq=False)
+class Switch(Op):
+    """Its inputs are the index, and then all that the branches read, in the order of their `Input` slots."""
+
+    programs: tuple[Program, ...]
+    specs: tuple[Spec, ...]
+    optimized: bool = False
+    takes = "anything"
+
+    def infer(self, *inputs: Node) -> tuple[Spec, ...]:
+        return self.specs
+
+    def run(self, index: Column, *columns: Column) -> tuple[Column, ...]:
+        choices = index.dense().values
+        if (wrong := (choices < 0) | (choices >= len(self.programs))).any():
+            raise GuardError(_no_branch(choices[wrong][0], len(self.programs)), row=int(wrong.argmax()))
+        groups, results = [], []
+        for number, program in enumerate(self.programs):
+            rows = np.flatnonzero(choices == number)
+            if not rows.size:
+                continue
+            given = [columns[node.op.slot] for node in program.inputs]  # type: ignore[attr-defined]
+            if rows.size == index.rows:
+                return tuple(program.run(rows.size, given))
+            try:
+                results.append(program.run(rows.size, [column.take(rows) for column in given]))
+            except DataError as error:
+                error.row = int(rows[error.row or 0])
+                raise
+            groups.append(rows)
+        return tuple(_in_place(parts, groups) for parts in zip(*results, strict=True))
+
+    def describe(self, node: Node) -> str | None:
+        fused = dict.fromkeys(text for program in self.programs for text in program.fusions())
+        return f"in branches: {'; '.join(fused)}" if fused else None
+
+
+@public
+def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
+    """`if_true(*operands) if pred else if_false(*operands)`, for a condition that is traced.
+
+    Both functions are traced, and each runs only on the elements that choose it, so the guards of a
+    branch not taken do not fire. They may also use any tensor from the code around them.
+
+    Args:
+        pred: A scalar. If it is a real value, the one function is simply called.
+        if_true: Returns a tensor, or a tree of them.
+        if_false: Returns the same structure, dtypes and ranks.
+        operands: Passed to the function.
+    """
+    choice = _scalar(
+        "pred", pred, "biuf", "Reduce it with x.any() or x.all(), or choose values with np.where."
+    )
+    functions = _functions("cond", {"if_false": if_false, "if_true": if_true})
+    if not isinstance(choice, Tensor):
+        return (if_true if choice else if_false)(*operands)
+    return _switch("cond", astype(choice, bool), functions, operands)
+
+
+@public
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`branches[index](*operands)`, for an index that is traced. The rules are those of `cond`.
+
+    Args:
+        index: An integer scalar from 0 to `len(branches) - 1`. Anything else is an error.
+        branches: A list of functions.
+        operands: Passed to the function.
+    """
+    if not isinstance(branches, list | tuple) or not branches:
+        raise ArgumentError(f"switch takes a list of functions, not {branches!r}.")
+    choice = _scalar("index", index, "biu", "Convert it: x.astype('int64')")
+    functions = _functions("switch", {f"branch {number}": fn for number, fn in enumerate(branches)})
+    if isinstance(choice, Tensor):
+        return _switch("switch", choice, functions, operands)
+    if not 0 <= choice < len(branches):
+        raise ArgumentError(_no_branch(choice, len(branches)))
+    return branches[choice](*operands)
+
+
+@rewrite
+def optimize_branches(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
+    if not isinstance(node.op, Switch) or node.op.optimized:
+        return None
+    programs = tuple(program.optimized() for program in node.op.programs)
+    return replace(node, op=Switch(programs, node.op.specs, optimized=True))
+
+
+def _switch(verb: str, index: Tensor, functions: dict[str, Callable[..., Any]], operands: Any) -> Tree:
+    start, results, guards = next_serial(), {}, []
+    for name, fn in functions.items():
+        with branch(verb) as checks:
+            results[name] = as_results(fn(*operands), verb)
+        guards.append(checks)
+    outputs, specs = _joined(verb, results)
+    slots: dict[Node, int] = {}
+    programs = tuple(_program(*each, start, slots) for each in zip(outputs, guards, strict=True))
+    chosen = apply(Switch(programs, tuple(tree.leaves(specs))), index, *map(Tensor, slots))
+    if any(guards):
+        keep_guard(chosen[0])
+    return tree.like(specs, chosen)
+
+
+def _joined(verb: str, results: dict[str, Tree]) -> tuple[list[list[Node]], Tree]:
+    """Each branch's outputs, and the specs that hold whichever is taken."""
+    first = next(iter(results.values()))
+    if not tree.leaves(first):
+        raise ShapeError(f"the branches of {verb} return nothing.")
+    try:
+        for result in results.values():
+            check_structure(_specs(first), _specs(result))
+        by_leaf = [_alike(leaves) for leaves in zip(*map(tree.leaves, results.values()), strict=True)]
+        trees = [tree.like(first, leaves) for leaves in zip(*by_leaf, strict=True)]
+        specs = functools.reduce(either, map(_specs, trees))
+    except ShapeError as error:
+        given = "".join(f"{name} gives {_specs(result)}\n" for name, result in results.items())
+        advice = (
+            f"{given}Make them alike, with x.astype(dtype), fl.pad_to(x, shape) or fl.full(shape, value)."
+        )
+        raise ShapeError(f"the branches of {verb} do not agree: {error.problem}", advice) from None
+    return [[leaf.node for leaf in tree.leaves(each)] for each in trees], specs
+
+
+def _alike(leaves: Sequence[Tensor]) -> list[Tensor]:
+    """A Python number takes the dtype that the other branches give."""
+    dtype = result_type(*leaves)
+    return [converted(x, dtype) if x.weak and dtype.kind != "O" else x for x in leaves]
+
+
+def _specs(result: Tree) -> Tree:
+    return tree.map_leaves(lambda leaf: leaf.spec, result)
+
+
+def _program(outputs: list[Node], guards: list[Node], start: int, slots: dict[Node, int]) -> Program:
+    """The nodes made since `start`, cut off from older ones so that no rewrite reaches out of the branch."""
+    inside = Program(outputs, guards, lambda node: node.serial < start and not isinstance(node.op, Constant))
+    new = {
+        node: replace(node, op=Input(slots.setdefault(node, len(slots))), inputs=()) for node in inside.inputs
+    }
+    for node in inside.steps:
+        new[node] = replace(node, inputs=tuple(new[each] for each in node.inputs))
+    return Program([new[node] for node in outputs], [new[node] for node in guards])
+
+
+def _in_place(parts: Sequence[Column], groups: list[np.ndarray]) -> Column:
+    """The branches' results as one column, with each row back where it came from."""
+    first = parts[0].values
+    if all(
+        isinstance(p, DenseColumn) and p.items is None and p.values.shape[1:] == first.shape[1:]
+        for p in parts
+    ):
+        out = buffers.empty((sum(map(len, groups)), *first.shape[1:]), first.dtype)
+        for part, rows in zip(parts, groups, strict=True):
+            out[rows] = part.values
+        return DenseColumn(out)
+    return concatenate(parts).take(np.concatenate(groups).argsort())
+
+
+def _scalar(name: str, value: Any, kinds: str, advice: str) -> Any:
+    """A traced scalar, or its value if that is known."""
+    if isinstance(value, Tensor | Dim):
+        value = as_tensor(value)
+        if value.ndim or value.dtype.kind not in kinds:
+            kind = "a" if "f" in kinds else "an integer"
+            raise ArgumentError(f"{name} must be {kind} scalar (rank 0), not {value.spec}.", advice)
+        return value if value.node.value is None else value.node.value.item()
+    value = arguments.scalar(name, value)
+    if np.asarray(value).dtype.kind not in kinds:
+        raise ArgumentError(f"{name} cannot be {value!r}.", advice)
+    return value
+
+
+def _functions(verb: str, functions: dict[str, Any]) -> dict[str, Callable[..., Any]]:
+    for name, fn in functions.items():
+        if not callable(fn):
+            advice = (
+                "Wrap it, as in lambda: x + 1. To choose between values, write np.where(condition, a, b)."
+            )
+            raise ArgumentError(f"{verb} takes functions, but {name} is {fn!r}.", advice)
+    return functions
+
+
+def _no_branch(index: int, count: int) -> str:
+    return f"switch was given the index {index}, but its branches count from 0 to {count - 1}."
