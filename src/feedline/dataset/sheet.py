@@ -1,0 +1,234 @@
+"""Contact sheets: what a pipeline's images look like, with their labels."""
+
+import contextlib
+import io
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.core import arguments, tree
+from feedline.core.dim import Size
+from feedline.core.errors import ArgumentError, DataError, ShapeError, public
+from feedline.core.spec import Spec
+from feedline.core.storage import replacing
+from feedline.core.text import printable
+from feedline.core.tree import Tree
+from feedline.ops.image import decode
+
+MAX_COUNT = 1024
+_TILE, _GAP, _LINE = 160, 8, 15  # In pixels.
+_LINES = 3
+_SAMPLE = 4  # How many byte strings of a leaf are tried as images, as the first may be damaged.
+_LABELS = ("label", "class", "target")
+
+
+class Sheet:
+    """A picture that a notebook displays.
+
+    Attributes:
+        image: The picture, as a Pillow image.
+        captions: The lines under each element's images.
+    """
+
+    def __init__(self, image: Any, captions: list[list[str]]) -> None:
+        self.image = image
+        self.captions = captions
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as a PNG file."""
+        with replacing(Path(path)) as temporary:
+            temporary.write_bytes(self._repr_png_())
+
+    def _repr_png_(self) -> bytes:
+        with io.BytesIO() as file:
+            self.image.save(file, "PNG")
+            return file.getvalue()
+
+    def __repr__(self) -> str:
+        return f"Sheet of {len(self.captions)}: display it in a notebook, or call .save('sheet.png')"
+
+
+@public
+def contact_sheet(
+    elements: Iterable[Tree], spec: Tree, class_names: Sequence[str] | None = None, count: int = 16
+) -> Sheet:
+    """The first `count` images of `elements`, which may be batches. Those of one element are side by side."""
+    if arguments.integer("count", count, 1) > MAX_COUNT:
+        raise ArgumentError(f"a contact sheet holds at most {MAX_COUNT:,} elements, not {count:,}.")
+    leaves = map(tree.leaves, elements)
+    if not (sample := list(itertools.islice(leaves, _SAMPLE))):
+        raise DataError("there is nothing to show: the dataset is empty.")
+    depths = _image_leaves(spec, sample)
+    rows = list(itertools.islice(_unbatched(itertools.chain(sample, leaves), depths), count))
+    if not rows:
+        raise DataError("there is nothing to show: no element holds an image.")
+    tiles = [_displayable([_pixels(row[leaf]) for row in rows]) for leaf in depths]
+    others = {name: leaf for leaf, name in enumerate(tree.names(spec)) if leaf not in depths}
+    captions = [_caption({name: row[leaf] for name, leaf in others.items()}, class_names) for row in rows]
+    return Sheet(_draw(list(zip(*tiles, strict=True)), captions), captions)
+
+
+def _image_leaves(spec: Tree, sample: list[list[Any]]) -> dict[int, int]:
+    """The leaves that hold images, each with its number of axes before the image's own."""
+    sure, possible = {}, {}
+    for leaf, each in enumerate(tree.leaves(spec)):
+        if each.is_bytes:
+            strings = (string for row in sample for string in _strings(row[leaf]))
+            if any(_pixels(string) is not None for string in itertools.islice(strings, _SAMPLE)):
+                sure[leaf] = each.rank
+        elif each.dtype.kind == "c":
+            continue
+        elif _channel_axis(each.shape, each.dtype) is not None:
+            sure[leaf] = each.rank - 3
+        elif _may_be_grey(each):
+            possible[leaf] = each.rank - 2
+    if not (sure or possible):
+        raise ShapeError(
+            f"there is nothing to show: no leaf of {spec} looks like an image.",
+            "An image is an encoded file, or an array with its 1 or 3 channels first, last or left out.\n"
+            "Give raw bytes their shape first: fl.decode_raw(x, 'uint8').reshape(height, width, 3)",
+        )
+    return sure or dict([max(possible.items(), key=lambda item: item[1])])
+
+
+def _channel_axis(shape: Sequence[Size], dtype: np.dtype) -> int | None:
+    counts = (1, 3, 4) if dtype == np.uint8 else (1, 3)  # Four floats are likelier a box than RGBA.
+    return next((axis for axis in (-1, -3) if len(shape) >= 3 and shape[axis] in counts), None)
+
+
+def _may_be_grey(spec: Spec) -> bool:
+    wide = all(not isinstance(size, int) or size > 4 for size in spec.shape[-2:])
+    return (
+        spec.rank >= 2 and wide and (spec.dtype.kind == "f" or spec.dtype.name in ("uint8", "uint16", "bool"))
+    )
+
+
+def _strings(value: Any) -> Iterator[bytes]:
+    if isinstance(value, bytes):
+        yield value
+    else:
+        for each in value.flat if isinstance(value, np.ndarray) else value:
+            yield from _strings(each)
+
+
+def _unbatched(elements: Iterable[list[Any]], depths: dict[int, int]) -> Iterator[list[Any]]:
+    """The leaves for each image. Those that have an entry for each of a batch or clip are split with it."""
+    for leaves in elements:
+        lengths = [len(leaves[leaf]) for leaf, depth in depths.items() if depth]
+        if not lengths:
+            yield leaves
+            continue
+        split = [
+            depths[leaf] > 0 if leaf in depths else _length(value) == lengths[0]
+            for leaf, value in enumerate(leaves)
+        ]
+        rows = (
+            [value[index] if splits else value for value, splits in zip(leaves, split, strict=True)]
+            for index in range(min(lengths))
+        )
+        yield from _unbatched(rows, {leaf: max(depth - 1, 0) for leaf, depth in depths.items()})
+
+
+def _length(value: Any) -> int | None:
+    return None if isinstance(value, bytes) or getattr(value, "ndim", 1) == 0 else len(value)
+
+
+def _pixels(value: Any) -> np.ndarray | None:
+    """`[height, width, channels]`, or None for bytes that do not decode."""
+    if isinstance(value, bytes) or value.dtype == object:
+        with contextlib.suppress(DataError):
+            return decode(value)
+        return None
+    return np.moveaxis(np.atleast_3d(value), _channel_axis(value.shape, value.dtype) or -1, -1)
+
+
+def _displayable(images: list[np.ndarray | None]) -> list[np.ndarray | None]:
+    """The images as uint8, all on one scale. Normalised floats are stretched back, channel by channel."""
+    found = [image.reshape(-1, image.shape[-1]) for image in images if image is not None and image.size]
+    if not found or found[0].dtype == np.uint8:
+        return images
+    finite = [np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0) for values in found]
+    low, high = np.min([v.min(axis=0) for v in finite], 0), np.max([v.max(axis=0) for v in finite], 0)
+    for floor, ceiling in ((0, 1), (-1, 1), (0, 255)):  # Colour jitter can overshoot a little.
+        if low.min() >= floor - 0.05 * ceiling and 0.1 * ceiling < high.max() <= 1.05 * ceiling:
+            low, high = floor, ceiling
+            break
+    scale = 255 / np.where(high > low, high - low, 1)
+    return [
+        None
+        if image is None
+        else np.nan_to_num((image - np.float64(low)) * scale).clip(0, 255).round().astype(np.uint8)
+        for image in images
+    ]
+
+
+def _caption(values: dict[str, Any], class_names: Sequence[str] | None) -> list[str]:
+    """The label first, and then other scalars. In a tuple, the first leaf that can be a label is one."""
+
+    def named(number: Any) -> str:
+        return str(
+            class_names[number] if class_names is not None and 0 <= number < len(class_names) else number
+        )
+
+    labels, rest = [], []
+    for name, value in values.items():
+        if not isinstance(value, bytes | np.ndarray | np.generic):
+            continue
+        value = np.array(value, object) if isinstance(value, bytes) else value
+        last = name.rpartition("/")[2].lower()
+        is_label = not labels and (last.isdigit() or any(word in last for word in _LABELS))
+        if is_label and value.dtype.kind in "iu" and value.ndim <= 1 and value.size:
+            labels.append(", ".join(map(named, value.ravel()[:8].tolist())))
+        elif (
+            is_label and value.dtype.kind == "f" and value.ndim == 1 and value.size > 1
+        ):  # One-hot, or mixed.
+            best = [index for index in (-value).argsort(kind="stable")[:2] if value[index] > value.min()]
+            labels += [named(index) + f" ({value[index]:.2f})" * bool(value[index] != 1) for index in best]
+        elif value.size == 1:
+            item = value.item()
+            text = item[:200].decode(errors="replace") if isinstance(item, bytes) else item
+            rest.append(f"{last}: {text:.4g}" if isinstance(text, float) else f"{last}: {text}")
+    return [printable(line) for line in (labels + rest)[:_LINES]]
+
+
+def _draw(cells: list[tuple[np.ndarray | None, ...]], captions: list[list[str]]) -> Any:
+    from PIL import Image, ImageDraw, ImageFont
+
+    views = len(cells[0])
+    width, height = views * _TILE + _GAP, _TILE + _LINE * max(map(len, captions)) + _GAP
+    across = min(len(cells), max(math.ceil(math.sqrt(len(cells) / views)), 4 // views))
+    sheet = Image.new("RGB", (across * width + _GAP, -(-len(cells) // across) * height + _GAP), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    for index, (cell, caption) in enumerate(zip(cells, captions, strict=True)):
+        x, y = _GAP + index % across * width, _GAP + index // across * height
+        pen.rectangle((x, y, x + views * _TILE - 1, y + _TILE - 1), "#eeeeee")
+        for view, pixels in enumerate(cell):
+            if pixels is None or not pixels.size:
+                text = "cannot be decoded" if pixels is None else "empty"
+                pen.text((x + view * _TILE + _GAP, y + _TILE // 2), text, "#b00020", font)
+            else:
+                tile = _tile(pixels)
+                sheet.paste(
+                    tile, (x + view * _TILE + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2)
+                )
+        for number, line in enumerate(caption):
+            line = line[:200]
+            while font.getlength(line) > views * _TILE:
+                line = f"{line[:-4]}..."
+            pen.text((x, y + _TILE + 1 + number * _LINE), line, "#666666" if number else "black", font)
+    return sheet
+
+
+def _tile(pixels: np.ndarray) -> Any:
+    """The image fitted to a tile. A small one is enlarged into visible pixels."""
+    from PIL import Image
+
+    image = Image.fromarray(pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0])
+    scale = _TILE / max(image.size)
+    size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
+    return image.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)

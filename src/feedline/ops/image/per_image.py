@@ -1,0 +1,185 @@
+"""The one op behind colour, tone, blur and warp: a kernel that turns each image into one of the same size.
+
+Such a kernel is `kernel(source, target, plan, amounts)`. `source` and `target` are flat, and hold a whole
+column. For each image, `plan` has its start in both, and its height, width and channels; `amounts` has
+its arguments, as float64. So dense columns, ragged ones, clips and batches all take one call.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core import arguments, buffers
+from feedline.core.column import Column, DenseColumn, RaggedColumn
+from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError
+from feedline.core.kernel import Kernel, inline_kernel
+from feedline.core.spec import Spec
+from feedline.graph.node import Node
+from feedline.graph.op import Op
+from feedline.graph.tensor import Operand
+from feedline.graph.trace import apply, as_tensor
+from feedline.ops.image.geometry import as_image
+
+_LARGEST = 1e9  # Refuses infinities, and keeps a kernel's integers from overflowing.
+
+
+class Amount(NamedTuple):
+    """A scalar argument, fixed or traced, with its range."""
+
+    name: str
+    value: Any
+    low: float = -_LARGEST
+    high: float = _LARGEST
+
+    def checked(self) -> Any:
+        """The value. A traced one has its range checked for each element, by `check_amounts`."""
+        if not isinstance(self.value, Operand):
+            return arguments.number(self.name, self.value, self.low, self.high)
+        tensor = as_tensor(self.value)
+        if tensor.ndim or tensor.dtype.kind not in "iuf":
+            raise ArgumentError(
+                f"{self.name} must be a number (rank 0), not {tensor.spec}.",
+                "For a value that differs between images, apply the op before batch.",
+            )
+        return tensor
+
+
+def per_image(
+    verb: str,
+    kernel: Kernel,
+    image: Any,
+    *amounts: Amount,
+    dtypes: Sequence[str] = ("uint8", "float32"),
+    channels: Sequence[int] = (),
+    gives: int | None = None,
+) -> Any:
+    """Apply `kernel`. `channels` are the counts that it takes, if not all, and `gives` its result's."""
+    limits = tuple(amount._replace(value=None) for amount in amounts)
+    op = PerImage(verb, kernel, limits, tuple(dtypes), tuple(channels), gives)
+    return apply(op, as_image(verb, image), *(amount.checked() for amount in amounts))
+
+
+def fill_amounts(fill: Any, image: Any) -> list[Amount]:
+    """`fill`, a number or one for each channel, as the last of a kernel's amounts."""
+    spec = as_tensor(image).spec
+    values = list(fill) if isinstance(fill, list | tuple) or np.ndim(fill) == 1 else [fill]
+    if len(values) != 1 and (len(values),) != spec.shape[-1:]:
+        raise ShapeError(
+            f"fill has {len(values)} values, but must have one, or one for each channel of {spec}."
+        )
+    limits = (0, 255) if spec.dtype == np.uint8 else ()
+    return [Amount("fill", value, *limits) for value in values]
+
+
+def check_amounts(limits: Sequence[Amount], columns: Sequence[Column], rows: int) -> np.ndarray:
+    """The columns as `float64[rows, amounts]`, once each is seen to be within its limits."""
+    amounts = np.empty((rows, len(columns)))
+    for index, column in enumerate(columns):
+        amounts[:, index] = column.dense().values
+    fine = (amounts >= [limit.low for limit in limits]) & (amounts <= [limit.high for limit in limits])
+    if not fine.all():
+        row, index = np.argwhere(~fine)[0].tolist()
+        name, _, low, high = limits[index]
+        problem = f"{name} must be a number from {low:g} to {high:g}, not {amounts[row, index]:g}."
+        raise DataError(problem, row=row)
+    return amounts
+
+
+@dataclass(frozen=True)
+class PerImage(Op):
+    verb: str
+    kernel: Kernel
+    limits: tuple[Amount, ...]
+    dtypes: tuple[str, ...]
+    channels: tuple[int, ...]
+    gives: int | None
+
+    def infer(self, image: Node, *amounts: Node) -> Spec:
+        spec = image.spec
+        if spec.dtype.name not in self.dtypes:
+            advice = "Convert it: image.astype('float32')"
+            raise ShapeError(
+                f"{self.verb} takes {' or '.join(self.dtypes)} images, not {spec}.",
+                advice if "float32" in self.dtypes else "Apply it before converting or normalising.",
+            )
+        if self.channels and isinstance(spec.shape[-1], int) and spec.shape[-1] not in self.channels:
+            advice = "Decode it as RGB: fl.image.decode(data, channels=3)"
+            raise ShapeError(self._wrong_channels(spec), advice)
+        return Spec(spec.dtype, (*spec.shape[:-1], self.gives or spec.shape[-1]))
+
+    def run(self, image: Column, *columns: Column) -> Column:
+        amounts, source = check_amounts(self.limits, columns, image.rows), image.ragged()
+        shapes = source.shapes.copy()
+        if self.channels and (odd := set(shapes[:, -1].tolist()).difference(self.channels)):
+            row = int(np.isin(shapes[:, -1], list(odd)).argmax())
+            raise GuardError(self._wrong_channels(shapes[row].tolist()), row=row)
+        if self.gives:
+            shapes[:, -1] = self.gives
+        sizes = shapes.prod(axis=1)
+        ends = sizes.cumsum()
+        target = RaggedColumn(buffers.empty(ends[-1], source.values.dtype), shapes, ends - sizes)
+        plan = np.empty((image.rows, 5), np.int64)
+        plan[:, 0], plan[:, 1], plan[:, 2:] = source.starts, target.starts, source.shapes[:, -3:]
+        if shapes.shape[1] > 3 or not sizes.all():
+            plan, amounts = _by_frame(plan, amounts, shapes, sizes)
+        pixels = source.values.view()
+        pixels.flags.writeable = False  # One signature to compile, whatever is passed.
+        self.kernel(pixels, target.values, plan, amounts)
+        return DenseColumn(target.values.reshape(image.rows, *shapes[0])) if target.is_uniform else target
+
+    def _wrong_channels(self, found: Any) -> str:
+        return f"{self.verb} takes images with {' or '.join(map(str, self.channels))} channels, not {found}."
+
+
+def _by_frame(
+    plan: np.ndarray, amounts: np.ndarray, shapes: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An entry for each image under the leading axes, and none for an empty one."""
+    counts = shapes[:, :-3].prod(axis=1) * (sizes > 0)
+    rows = np.repeat(np.arange(len(plan)), counts)
+    plan, frames = plan[rows], np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    plan[:, 0] += frames * plan[:, 2:].prod(axis=1)
+    plan[:, 1] += frames * shapes[rows, -3:].prod(axis=1)
+    return plan, amounts[rows]
+
+
+@inline_kernel
+def put(out: np.ndarray, index: int, value: Any) -> None:
+    """Store a float32: as it is, or as the nearest level that a uint8 has."""
+    if isinstance(out[index], np.uint8):
+        put_floor(out, index, value + np.float32(0.5))
+    else:
+        out[index] = value
+
+
+@inline_kernel
+def put_floor(out: np.ndarray, index: int, value: Any) -> None:
+    """Store a float32 in a uint8, rounding down as Pillow does."""
+    out[index] = np.int32(larger(smaller(value, np.float32(255)), np.float32(0)))
+
+
+@inline_kernel
+def smaller(a: Any, b: Any) -> Any:
+    """`min`, in the form that is one vector instruction."""
+    return a if a < b else b
+
+
+@inline_kernel
+def larger(a: Any, b: Any) -> Any:
+    return a if a > b else b
+
+
+@inline_kernel
+def repeat_pixel(line: np.ndarray, channels: int) -> None:
+    """Fill `line` with its first pixel. A loop along such a line vectorises for any number of channels."""
+    for index in range(channels, len(line)):
+        line[index] = line[index - channels]
+
+
+@inline_kernel
+def fill_pixel(pixel: np.ndarray, fill: np.ndarray) -> None:
+    """Set `pixel` from the amounts that `fill_amounts` gave."""
+    for channel in range(len(pixel)):
+        put(pixel, channel, np.float32(fill[channel % len(fill)]))

@@ -1,0 +1,275 @@
+"""Turning strings and ids into numbers: by a hash, or through a vocabulary."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core import arguments
+from feedline.core.column import Column, DenseColumn, RaggedColumn
+from feedline.core.errors import ArgumentError, DataError, ShapeError
+from feedline.core.kernel import inline_kernel, kernel
+from feedline.core.memory import address_of
+from feedline.core.simd import read_byte
+from feedline.core.spec import Spec
+from feedline.core.text import counted
+from feedline.core.values import as_value, strings_column
+from feedline.graph.node import Node
+from feedline.graph.op import Op
+from feedline.graph.tensor import Tensor
+from feedline.graph.trace import apply, as_tensor, traced
+from feedline.ops.farmhash import fingerprint
+
+_DIGITS = 20  # The longest decimal text of a 64-bit integer.
+
+
+@traced
+def hash_bucket(x: Any, buckets: int) -> Any:
+    """Hash each byte string or integer of `x` to an `int64` from 0 to `buckets - 1`.
+
+    The result equals TensorFlow's `tf.strings.to_hash_bucket_fast`, and is the same in every process and
+    release. An integer is hashed as its decimal text, as Keras's `Hashing` layer does.
+    """
+    buckets = arguments.integer("buckets", buckets, 1)
+    if buckets >= 2**63:
+        raise ArgumentError(f"buckets must fit in an int64, but is {buckets}.")
+    return apply(HashBucket(buckets), _keys(x, "hash_bucket"))
+
+
+@traced
+def lookup(x: Any, vocabulary: Sequence[Any] | Mapping[Any, Any] | np.ndarray, default: Any = None) -> Any:
+    """Replace each byte string or integer of `x` with its entry in `vocabulary`.
+
+    Inside `map`, the hash table is built once, when the function is traced.
+
+    Args:
+        x: The keys, in any shape.
+        vocabulary: A sequence of distinct keys, which gives their positions as `int64`, or a mapping from
+            keys to numbers or strings. A `str` key stands for its UTF-8 bytes.
+        default: What an unknown key gives: a value, or a tensor that broadcasts to `x`, such as
+            `len(vocabulary) + fl.hash_bucket(x, 10)`. Without one, an unknown key is a `DataError`.
+    """
+    x = _keys(x, "lookup")
+    table = Table.of(_listed(vocabulary), x.spec)
+    found = position = apply(Find(table, strict=default is None), x)
+    if isinstance(vocabulary, Mapping):
+        values = as_value(list(vocabulary.values()))
+        if not isinstance(values, np.ndarray) or values.ndim != 1:
+            advice = "For a row of values, index a table: fl.take(table, fl.lookup(x, keys))"
+            raise ArgumentError("each value of a vocabulary must be one number or string.", advice)
+        found = as_tensor(values)[position]
+    return found if default is None else np.where(position >= 0, found, default)
+
+
+class Strings(NamedTuple):
+    """Byte strings as kernels take them: string `i` is `lengths[i]` bytes of `data`, from `starts[i]`."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, column: RaggedColumn) -> "Strings":
+        return cls(*map(_read_only, (column.values, column.starts, column.shapes)))
+
+    @classmethod
+    def of_integers(cls, numbers: np.ndarray) -> "Strings":
+        """The eight bytes of each."""
+        data = numbers.astype(np.int64, copy=False).view(np.uint8)
+        return cls.of(RaggedColumn.of(data, np.full(len(numbers), 8)))
+
+
+@dataclass(frozen=True)
+class HashBucket(Op):
+    buckets: int
+    takes = "bytes"
+
+    def infer(self, x: Node) -> Spec:
+        return Spec("int64", x.spec.shape)
+
+    def run(self, x: Column) -> Column:
+        x, keys = _flat(x)
+        out = np.empty(len(keys), np.int64)
+        if x.items is not None:
+            _hash_strings(*Strings.of(x.items.ragged()), keys, self.buckets, out)
+        else:
+            numbers = _read_only(keys.astype(np.int64, copy=False))
+            _hash_decimals(numbers, keys.dtype.kind == "i", np.empty(_DIGITS, np.uint8), self.buckets, out)
+        return replace(x, values=out.reshape(x.values.shape), items=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A hash table with linear probing, at most half full. A slot holds a key's position, or -1."""
+
+    keys: Strings
+    slots: np.ndarray
+
+    @classmethod
+    def of(cls, keys: list[Any], wanted: Spec) -> "Table":
+        kinds = (bytes, str) if wanted.is_bytes else (int, np.integer)
+        if odd := {kind for kind in set(map(type, keys)) if not issubclass(kind, kinds)}:
+            key = next(key for key in keys if type(key) in odd)
+            raise ShapeError(
+                f"cannot look {wanted} up in a vocabulary that has the key {reprlib.repr(key)}.",
+                f"Every key must be {'bytes or str' if wanted.is_bytes else 'an integer'}.",
+            )
+        try:
+            if wanted.is_bytes:
+                strings = Strings.of(strings_column(keys))
+            else:
+                wide = np.uint64 if wanted.dtype == np.uint64 else np.int64
+                strings = Strings.of_integers(np.array(list(map(int, keys)), wide))
+        except OverflowError:
+            raise ArgumentError(f"the vocabulary has a key that {wanted} cannot hold.") from None
+        slots = np.full(1 << (2 * len(keys)).bit_length(), -1, np.int32)
+        if (again := _insert(*strings, slots)) >= 0:
+            raise ArgumentError(
+                f"the vocabulary has {reprlib.repr(keys[again])} twice, the second time at position {again}.",
+                "Keep the first of each: list(dict.fromkeys(vocabulary))",
+            )
+        return cls(strings, slots)
+
+
+@dataclass(frozen=True)
+class Find(Op):
+    """Each key's position in the table, or -1."""
+
+    table: Table
+    strict: bool
+    takes = "bytes"
+
+    def infer(self, x: Node) -> Spec:
+        return Spec("int64", x.spec.shape)
+
+    def run(self, x: Column) -> Column:
+        x, keys = _flat(x)
+        if x.items is not None:
+            strings, which = Strings.of(x.items.ragged()), keys
+        else:
+            strings, which = Strings.of_integers(keys), _read_only(np.arange(len(keys)))
+        out = np.empty(len(keys), np.int64)
+        first = _find(*self.table.keys, self.table.slots, *strings, which, out)
+        if first >= 0 and self.strict:
+            key = keys[first].item() if x.items is None else x.items.row(keys[first]).tobytes()
+            size = counted(len(self.table.keys.starts), "key")
+            raise DataError(
+                f"{reprlib.repr(key)} is not in the vocabulary of {size}.",
+                "Add it, or say what unknown keys give: fl.lookup(x, vocabulary, default=...)",
+                row=int(x.sizes.cumsum().searchsorted(first, "right")),
+            )
+        return replace(x, values=out.reshape(x.values.shape), items=None)
+
+
+def _keys(x: Any, verb: str) -> Tensor:
+    x = as_tensor(x)
+    if x.dtype.kind not in "Oiu":
+        advice = "Convert whole numbers first: x.astype('int64')"
+        raise ShapeError(f"{verb} takes byte strings or integers, not {x.spec}.", advice)
+    return x
+
+
+def _listed(vocabulary: Any) -> list[Any]:
+    if isinstance(vocabulary, str | bytes) or not isinstance(vocabulary, Sequence | Mapping | np.ndarray):
+        raise ArgumentError(
+            f"a vocabulary is a sequence or a mapping, not {reprlib.repr(vocabulary)}.",
+            "From a file:  Path(name).read_text().splitlines()\nFrom a set:   sorted(words)",
+        )
+    keys = np.atleast_1d(vocabulary).tolist() if isinstance(vocabulary, np.ndarray) else list(vocabulary)
+    if not keys:
+        raise ArgumentError("the vocabulary is empty.")
+    return keys
+
+
+def _flat(x: Column) -> tuple[Column, np.ndarray]:
+    """`x` with nothing but its own values, and those in order."""
+    x = x if isinstance(x, DenseColumn) else x.packed()
+    return x, _read_only(x.values)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Flat, and of one kind whatever it was, so that each kernel is compiled once."""
+    flat = array.ravel().view()
+    flat.flags.writeable = False
+    return flat
+
+
+@kernel
+def _hash_strings(
+    data: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    which: np.ndarray,
+    buckets: int,
+    out: np.ndarray,
+) -> None:
+    for index, item in enumerate(which):
+        out[index] = fingerprint(address_of(data) + starts[item], lengths[item]) % np.uint64(buckets)
+
+
+@kernel
+def _hash_decimals(
+    numbers: np.ndarray, signed: bool, text: np.ndarray, buckets: int, out: np.ndarray
+) -> None:
+    ten = np.uint64(10)
+    for index, number in enumerate(numbers):
+        negative = signed and number < 0
+        rest, start = np.uint64(0) - np.uint64(number) if negative else np.uint64(number), _DIGITS
+        while rest or start == _DIGITS:
+            start -= 1
+            text[start] = np.uint64(ord("0")) + rest % ten
+            rest //= ten
+        if negative:
+            start -= 1
+            text[start] = ord("-")
+        out[index] = fingerprint(address_of(text) + start, _DIGITS - start) % np.uint64(buckets)
+
+
+@kernel
+def _insert(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray, slots: np.ndarray) -> int:
+    """Fill `slots`. Gives the position of the first key that repeats another, or -1."""
+    for key in range(len(starts)):
+        slot = _probe(data, starts, lengths, slots, address_of(data) + starts[key], lengths[key])
+        if slots[slot] >= 0:
+            return key
+        slots[slot] = key
+    return -1
+
+
+@kernel
+def _find(
+    keys: np.ndarray, key_starts: np.ndarray, key_lengths: np.ndarray, slots: np.ndarray,
+    data: np.ndarray, starts: np.ndarray, lengths: np.ndarray, which: np.ndarray, out: np.ndarray,
+) -> int:  # fmt: skip
+    """Gives the index of the first string that is not a key, or -1."""
+    missing = -1
+    for index, item in enumerate(which):
+        at = address_of(data) + starts[item]
+        out[index] = slots[_probe(keys, key_starts, key_lengths, slots, at, lengths[item])]
+        if missing < 0 and out[index] < 0:
+            missing = index
+    return missing
+
+
+@inline_kernel
+def _probe(
+    keys: np.ndarray, starts: np.ndarray, lengths: np.ndarray, slots: np.ndarray, at: int, length: int
+) -> int:
+    """The slot that holds the string at `at`, or else the empty one where it belongs."""
+    slot = np.int64(fingerprint(at, length) >> np.uint64(32)) & (len(slots) - 1)
+    while slots[slot] >= 0:
+        key = slots[slot]
+        if lengths[key] == length and _same(address_of(keys) + starts[key], at, length):
+            break
+        slot = (slot + 1) & (len(slots) - 1)
+    return int(slot)
+
+
+@inline_kernel
+def _same(left: int, right: int, length: int) -> bool:
+    done = 0
+    while done < length and read_byte(left + done) == read_byte(right + done):
+        done += 1
+    return done == length
