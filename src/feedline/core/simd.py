@@ -33,6 +33,9 @@ class Lanes:
     def __and__(self, other: Any) -> "Lanes":
         return self._apply("and_", other)
 
+    def __or__(self, other: Any) -> "Lanes":
+        return self._apply("or_", other)
+
     def __lshift__(self, other: Any) -> "Lanes":
         return self._apply("shl", other)
 
@@ -142,6 +145,8 @@ def interleave(vectors: Sequence[Lanes]) -> Lanes:
 
 def accumulate(times: Lanes, start: Lanes, step: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
     """`total = step(total, index)` for each index below `times`, which is at least 1."""
+    from llvmlite import ir
+
     builder = times.builder
     before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(body)
@@ -151,26 +156,31 @@ def accumulate(times: Lanes, start: Lanes, step: Callable[[Lanes, Lanes], Lanes]
     for variable, first, then in ((index, times._like(0), following), (total, start.value, result)):
         variable.value.add_incoming(first, before)
         variable.value.add_incoming(then.value, builder.block)
-    builder.cbranch(builder.icmp_signed("<", following.value, times.value), body, after)
+    branch = builder.cbranch(builder.icmp_signed("<", following.value, times.value), body, after)
+    # These loops are a few turns long, and unrolling only slows them. A loop's options start with themselves.
+    module = builder.module
+    options = ir.MDValue(module, [], str(len(module.metadata)))
+    options.operands = (options, module.add_metadata(["llvm.loop.unroll.disable"]))
+    branch.set_metadata("llvm.loop", options)
     builder.position_at_end(after)
     return result
 
 
-def routine(emit: Callable[..., Lanes | None]) -> Kernel:
-    """Make `emit` callable from kernels. It takes integers, such as addresses, and may return one."""
+def routine(emit: Callable[..., Lanes | None], *fixed: Any) -> Kernel:
+    """Make `emit` callable from kernels. After any `fixed` arguments it takes integers, and may return one."""
 
     @functools.wraps(emit)
     def definition(typing: Any, *kinds: Any) -> Any:
         from numba import types
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            result = emit(*(Lanes(builder, arg, "int64") for arg in args))
+            result = emit(*fixed, *(Lanes(builder, arg, "int64") for arg in args))
             return context.get_constant(types.int64, 0) if result is None else result.astype("int64").value
 
         return types.int64(*[types.int64] * len(kinds)), generate
 
     typing = inspect.Parameter("typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    signature = inspect.Signature([typing, *inspect.signature(emit).parameters.values()])
+    signature = inspect.Signature([typing, *list(inspect.signature(emit).parameters.values())[len(fixed) :]])
     definition.__signature__ = signature  # type: ignore[attr-defined]
     return intrinsic(definition)
 
@@ -178,6 +188,11 @@ def routine(emit: Callable[..., Lanes | None]) -> Kernel:
 @routine
 def read_byte(address: Lanes) -> Lanes:
     return load(address, "uint8")
+
+
+@routine
+def read_int32(address: Lanes) -> Lanes:
+    return load(address, "int32")
 
 
 @routine
@@ -193,6 +208,11 @@ def write_byte(address: Lanes, value: Lanes) -> None:
 @routine
 def write_int16(address: Lanes, value: Lanes) -> None:
     store(address, value.astype("int16"))
+
+
+@routine
+def write_int32(address: Lanes, value: Lanes) -> None:
+    store(address, value.astype("int32"))
 
 
 @routine

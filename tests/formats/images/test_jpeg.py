@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from feedline.core.jobs import run_jobs
 from feedline.core.values import strings_column
 from feedline.formats.images.files import ImageFiles
 from feedline.formats.images.jpeg import decoder, header
@@ -19,9 +20,11 @@ def by_kernels(data, box=None, channels=3):
     """The pixels, or None if the file is declined. Also checks that nothing is written out of bounds."""
     files = ImageFiles(strings_column([data]))
     boxes = np.array([box or (0, 0, *files.sizes[0])])
-    size, needed = boxes[0, 2] * boxes[0, 3] * channels, decoder.workspace(files.headers, boxes).size
-    pixels, work = np.full(size + 128, 77, np.uint8), np.full(needed + 4096, 77, np.uint8)
-    done = decoder.decode_region(files.headers[0], boxes[0], channels, work, pixels.ctypes.data + 64)
+    pixels = np.full(boxes[0, 2] * boxes[0, 3] * channels + 128, 77, np.uint8)
+    needed = decoder.plan(files.headers, boxes, channels, pixels.ctypes.data + 64).size
+    work = np.full(needed + 4096, 77, np.uint8)
+    files.headers[0, header.WORK] = work.ctypes.data
+    done = not len(run_jobs((decoder.decode_region, files.headers)))
     assert (pixels[:64] == 77).all() and (pixels[-64:] == 77).all() and (work[needed:] == 77).all()
     return pixels[64:-64].reshape(*boxes[0, 2:], channels) if done else None
 

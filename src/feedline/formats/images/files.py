@@ -8,7 +8,7 @@ import numpy as np
 from feedline.core import buffers
 from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import DataError
-from feedline.core.kernel import kernel
+from feedline.core.jobs import run_jobs
 from feedline.formats.images import libraries
 from feedline.formats.images.jpeg import decoder, header
 
@@ -52,13 +52,12 @@ class ImageFiles:
         """All the pixels. In uint16, files of 8 bits are scaled to the full range."""
         shapes = np.column_stack([self.sizes, np.full(len(self.sizes), channels)])
         images = RaggedColumn.of(buffers.empty(int(shapes.prod(axis=1).sum()), dtype), shapes)
-        done = np.zeros(images.rows, bool)
+        left = np.arange(images.rows)
         if images.values.dtype == np.uint8 and self.headers[:, header.SCAN].any():
-            boxes, targets = whole_boxes(self.sizes), images.starts + images.values.ctypes.data
-            _decode_jpegs(
-                self.headers, boxes, channels, decoder.workspace(self.headers, boxes), targets, done
-            )
-        for row in np.flatnonzero(~done).tolist():
+            targets = images.starts + images.values.ctypes.data
+            _work = decoder.plan(self.headers, whole_boxes(self.sizes), channels, targets)
+            left = run_jobs((decoder.decode_region, self.headers))
+        for row in left.tolist():
             images.row(row)[...] = self.decode_by_library(row, channels, dtype)
         return images
 
@@ -91,16 +90,3 @@ def whole_boxes(sizes: np.ndarray) -> np.ndarray:
     boxes = np.zeros((len(sizes), 4), np.int64)
     boxes[:, 2:] = sizes
     return boxes
-
-
-@kernel
-def _decode_jpegs(
-    headers: np.ndarray,
-    boxes: np.ndarray,
-    channels: int,
-    work: np.ndarray,
-    targets: np.ndarray,
-    done: np.ndarray,
-) -> None:
-    for row in range(len(headers)):
-        done[row] = decoder.decode_region(headers[row], boxes[row], channels, work, targets[row])

@@ -5,13 +5,13 @@ across one vector holds a pixel of all four: up to four channels of each.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core.kernel import Kernel, inline_kernel, kernel
-from feedline.core.memory import address_of, copy_bytes
+from feedline.core.jobs import job_kernel
+from feedline.core.kernel import Kernel, inline_kernel
+from feedline.core.memory import copy_bytes
 from feedline.core.simd import Lanes, accumulate, interleave, load, routine, store, write_int64
 
 METHODS = ("nearest", "bilinear", "bicubic", "area")
@@ -19,94 +19,118 @@ _NEAREST, _BILINEAR, _BICUBIC, _AREA = range(4)
 
 # The fields of a job. Its frames lie one after another, in the source as in the target.
 SOURCE, ROW_BYTES, FRAME_BYTES, FRAMES, HEIGHT, WIDTH, CHANNELS, TARGET, NEW_HEIGHT, NEW_WIDTH = range(10)
-FIELDS = 10
+METHOD, ANTIALIAS, ARITHMETIC, WORK = range(10, 14)
+FIELDS = 14
+# The kinds of arithmetic: float32 values; uint8 values, rounded once; uint8 values, as Pillow rounds each pass.
+FLOATS, BYTES, INTEGERS = range(3)
 
 _ROWS = 4
 _LANES = 32
+_FRACTION = 22  # The bits that Pillow keeps of a weight, for uint8.
 
 
-def workspace(jobs: np.ndarray) -> np.ndarray:
-    """Memory enough for any one of `jobs`: the taps of both axes, the strip between the passes, and lines."""
+def stages(jobs: np.ndarray) -> tuple[list[tuple[Kernel, np.ndarray]], list[np.ndarray]]:
+    """What `run_jobs` takes to do `jobs`, and the memory that they work in, which the caller keeps."""
+    if jobs[0, ARITHMETIC] != INTEGERS:
+        return [(_resample, jobs)], [_add_workspace(jobs)]
+    # Where the first pass is clipped, it shows which axis goes first. This is Pillow's choice, from 13.0 on.
+    shrinks = jobs[:, HEIGHT : WIDTH + 1] - jobs[:, NEW_HEIGHT : NEW_WIDTH + 1]
+    down_first = shrinks[:, 0] > 2 * shrinks[:, 1].clip(0)
+    first, second = jobs.copy(), jobs.copy()
+    first[:, NEW_HEIGHT] = second[:, HEIGHT] = np.where(down_first, jobs[:, NEW_HEIGHT], jobs[:, HEIGHT])
+    first[:, NEW_WIDTH] = second[:, WIDTH] = np.where(down_first, jobs[:, WIDTH], jobs[:, NEW_WIDTH])
+    between = share_source(second)
+    first[:, TARGET] = second[:, SOURCE]
+    return [(_resample, first), (_resample, second)], [between, _add_workspace(first), _add_workspace(second)]
+
+
+def share_source(jobs: np.ndarray) -> np.ndarray:
+    """Have `jobs` read their uint8 pixels from one buffer, which an earlier stage fills for each in turn."""
+    jobs[:, ROW_BYTES] = jobs[:, WIDTH] * jobs[:, CHANNELS]
+    jobs[:, FRAME_BYTES] = jobs[:, HEIGHT] * jobs[:, ROW_BYTES]
+    pixels = buffers.empty(int((jobs[:, FRAMES] * jobs[:, FRAME_BYTES]).max()), np.uint8)
+    jobs[:, SOURCE] = pixels.ctypes.data
+    return pixels
+
+
+def _add_workspace(jobs: np.ndarray) -> np.ndarray:
+    """Memory for the taps of both axes, the strip between the passes, and four lines."""
     most = jobs.max(axis=0).tolist()
     taps = 4 * (most[HEIGHT] + most[WIDTH]) + 12 * (most[NEW_HEIGHT] + most[NEW_WIDTH])
     strip_and_lines = _ROWS * ((2 * most[WIDTH] + most[NEW_WIDTH] + 1) * most[CHANNELS] + 16)
-    return buffers.empty(taps + strip_and_lines + 16, np.float32)
+    work = buffers.empty(taps + strip_and_lines + 16, np.float32)
+    jobs[:, WORK] = work.ctypes.data
+    return work
 
 
-@kernel
-def resize_all(jobs: np.ndarray, method: int, antialias: bool, floats: bool, work: np.ndarray) -> None:
-    for row in range(len(jobs)):
-        resize_one(jobs[row], method, antialias, floats, work)
-
-
-@kernel
-def resize_one(job: np.ndarray, method: int, antialias: bool, floats: bool, work: np.ndarray) -> None:
-    """Do one job, on float32 values or on uint8."""
-    base, channels, new_width = address_of(work), job[CHANNELS], job[NEW_WIDTH]
-    down_size, _ = _weigh(job[HEIGHT], job[NEW_HEIGHT], method, antialias, work, 0)
-    across_size, widest = _weigh(job[WIDTH], new_width, method, antialias, work, down_size * job[NEW_HEIGHT])
-    across = base + 4 * down_size * job[NEW_HEIGHT]
-    strip = across + 4 * across_size * new_width + 63 & -64
-    item, values = 4 if floats else 1, job[WIDTH] * channels
-    lines = strip + 16 * (values + widest * channels + 4)
-    for at in range(strip + 16 * values, lines, 8):  # The last pixels' idle taps read this.
-        write_int64(at, 0)
-    line_bytes, room = new_width * channels * item, (new_width * channels + 4) * item
+@job_kernel
+def _resample(job: np.ndarray) -> bool:
+    channels, new_height, new_width = job[CHANNELS], job[NEW_HEIGHT], job[NEW_WIDTH]
+    item, down = 4 if job[ARITHMETIC] == FLOATS else 1, job[WORK]
+    down_size, _ = _weigh(job, job[HEIGHT], new_height, down)
+    across = down + down_size * new_height
+    across_size, widest = _weigh(job, job[WIDTH], new_width, across)
+    strip, values = (across + across_size * new_width + 63) & -64, job[WIDTH] * channels
+    for at in range(2 * (widest * channels + 4)):  # The last pixels' idle taps read this.
+        write_int64(strip + 16 * values + 8 * at, 0)
+    lines, line_bytes = strip + 16 * (values + widest * channels + 4), new_width * channels * item
+    room, target = line_bytes + 4 * item, job[TARGET]
 
     for frame in range(job[FRAMES]):
-        source, target = (
-            job[SOURCE] + frame * job[FRAME_BYTES],
-            job[TARGET] + frame * job[NEW_HEIGHT] * line_bytes,
-        )
-        for y in range(0, job[NEW_HEIGHT], _ROWS):
-            taps, rows = base + 4 * down_size * y, min(job[NEW_HEIGHT] - y, _ROWS)
-            _pass_down(source, job[ROW_BYTES], values, floats, taps, 4 * down_size, rows, strip)
-            for x in range(new_width):
-                taps = across + 4 * across_size * x
-                for channel in range(0, channels, 4):
-                    to = lines + (x * channels + channel) * item
-                    if floats:
-                        _floats_across(strip + 16 * channel, 16 * channels, taps, to, room)
-                    else:
-                        _bytes_across(strip + 16 * channel, 16 * channels, taps, widest, to, room)
+        for y in range(0, new_height, _ROWS):
+            rows = min(new_height - y, _ROWS)
+            _pass_down(
+                job, job[SOURCE] + frame * job[FRAME_BYTES], down + down_size * y, down_size, rows, strip
+            )
+            # Spare lanes spill into the next pixel's first channels, so those are written last.
+            for channel in range((channels - 1) & -4, -1, -4):
+                _pass_across(
+                    job, strip + 16 * channel, across, across_size, widest, lines + channel * item, room
+                )
             for row in range(rows):
-                copy_bytes(target + (y + row) * line_bytes, lines + row * room, line_bytes)
+                copy_bytes(target, lines + row * room, line_bytes)
+                target += line_bytes
+    return True
 
 
-@kernel
-def _weigh(size: int, count: int, method: int, antialias: bool, work: np.ndarray, at: int) -> tuple[int, int]:
+@inline_kernel
+def _weigh(job: np.ndarray, size: int, count: int, taps: int) -> tuple[int, int]:
     """Write the taps of `count` new pixels along an axis: the first old pixel, how many, and their weights.
 
     Antialiased, they are Pillow's, whose filter widens as the image shrinks. Otherwise they are TensorFlow's.
 
     Returns:
-        How many numbers each new pixel has in `work`, and the most taps that any has.
+        How many bytes each new pixel's taps take, and the most taps that any has.
     """
-    scale = size / count
+    method, antialias, scale = job[METHOD], job[ANTIALIAS] != 0, size / count
     spread = scale if antialias and scale > 1 else 1.0
-    reach = float(method) * spread
+    reach = 2 * spread if method == _BICUBIC else spread
     if method == _AREA:
         reach = spread / 2 if antialias else (scale + 1) / 2
-    room, widest, position = math.ceil(2 * reach) + 3, 1, scale / 2
+    room, widest, position = math.ceil(2 * reach) + 1, 1, scale / 2
+    bits = _FRACTION if job[ARITHMETIC] == INTEGERS else 40
     for new in range(count):
         centre = (new + 0.5) * scale
         first, stop = max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), size)
         if method == _NEAREST:  # The two libraries round differently, which decides the ties.
             first = min(int(position if antialias else np.float32(new + 0.5) * np.float32(scale)), size - 1)
             stop, position = first + 1, position + scale
-        total = 0.0
-        for tap in range(room - 2):
-            offset = (first + tap - centre + 0.5) * (1 / spread)
-            weight = _filter(offset, method, antialias, scale) if first + tap < stop else 0.0
-            work[at + 2 + tap] = weight
-            total += weight
-        while stop > first + 1 and work[at + 1 + stop - first] == 0:
-            stop -= 1
+        total, used = 0.0, 1
         for tap in range(stop - first):
-            work[at + 2 + tap] *= 1 / total
-        write_int64(address_of(work) + 4 * at, first | stop - first << 32)
-        widest, at = max(widest, stop - first), at + room
-    return room, widest
+            weight = _filter((first + tap - centre + 0.5) * (1 / spread), method, antialias, scale)
+            total, used = total + weight, tap + 1 if weight != 0 else used
+        for tap in range(room):
+            weight = _filter((first + tap - centre + 0.5) * (1 / spread), method, antialias, scale)
+            weight = weight * ((1 << bits) / total) if tap < used else 0.0
+            _write_weight(taps + 8 + 4 * tap, int(weight + math.copysign(0.5, weight)) << (40 - bits))
+        write_int64(taps, first | used << 32)
+        widest, taps = max(widest, used), taps + 8 + 4 * room
+    return 8 + 4 * room, widest
+
+
+@routine
+def _write_weight(address: Lanes, fixed: Lanes) -> None:
+    store(address, fixed.astype("float32") * 2.0**-40)
 
 
 @inline_kernel
@@ -124,51 +148,79 @@ def _filter(offset: float, method: int, antialias: bool, scale: float) -> float:
 
 
 @inline_kernel
-def _pass_down(
-    source: int, row_bytes: int, values: int, floats: bool, taps: int, tap_bytes: int, rows: int, strip: int
-) -> None:
+def _pass_down(job: np.ndarray, source: int, taps: int, tap_bytes: int, rows: int, strip: int) -> None:
+    row_bytes, values, kind = job[ROW_BYTES], job[WIDTH] * job[CHANNELS], job[ARITHMETIC]
     last, lanes = taps + (rows - 1) * tap_bytes, _LANES if values >= _LANES else 1
     for start in range(0, values, lanes):
         at = min(start, values - lanes)  # The last vector overlaps the one before, and reads nothing beyond.
-        if floats and lanes == 1:
-            _float_down(source + 4 * at, row_bytes, taps, tap_bytes, last, strip + 16 * at)
-        elif floats:
-            _floats_down(source + 4 * at, row_bytes, taps, tap_bytes, last, strip + 16 * at)
-        elif lanes == 1:
-            _byte_down(source + at, row_bytes, taps, tap_bytes, last, strip + 16 * at)
+        old, new = source + (4 * at if kind == FLOATS else at), strip + 16 * at
+        if lanes == _LANES and kind == BYTES:
+            _bytes_down(old, row_bytes, taps, tap_bytes, last, new)
+        elif lanes == _LANES and kind == FLOATS:
+            _floats_down(old, row_bytes, taps, tap_bytes, last, new)
+        elif lanes == _LANES:
+            _integers_down(old, row_bytes, taps, tap_bytes, last, new)
+        elif kind == BYTES:
+            _byte_down(old, row_bytes, taps, tap_bytes, last, new)
+        elif kind == FLOATS:
+            _float_down(old, row_bytes, taps, tap_bytes, last, new)
         else:
-            _bytes_down(source + at, row_bytes, taps, tap_bytes, last, strip + 16 * at)
+            _integer_down(old, row_bytes, taps, tap_bytes, last, new)
 
 
-def _weighted_sum(source: Lanes, step: Lanes, taps: Lanes, count: Lanes, dtype: Any, start: Lanes) -> Lanes:
+@inline_kernel
+def _pass_across(
+    job: np.ndarray, strip: int, taps: int, tap_bytes: int, widest: int, line: int, room: int
+) -> None:
+    channels, count = job[CHANNELS], job[NEW_WIDTH]
+    if job[ARITHMETIC] == BYTES:
+        for x in range(count):
+            _bytes_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)
+    elif job[ARITHMETIC] == FLOATS:
+        for x in range(count):
+            _floats_across(strip, 16 * channels, taps + x * tap_bytes, line + 4 * x * channels, room)
+    else:
+        for x in range(count):
+            _integers_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)
+
+
+def _weighted_sum(source: Lanes, step: Lanes, taps: Lanes, count: Lanes, dtype: str, start: Lanes) -> Lanes:
+    """If `start` is integers, the sum is in Pillow's fixed point, and is rounded and clipped to a byte's range."""
     first = source + step * load(taps, "int32").astype("int64")
 
     def add(total: Lanes, tap: Lanes) -> Lanes:
-        values = load(first + step * tap, dtype, start.count).astype("float32")
-        return total.plus_product(values, load(taps + 8 + tap * 4, "float32"))
+        values = load(first + step * tap, dtype, start.count).astype(start.dtype)
+        weight = load(taps + 8 + tap * 4, "float32")
+        if start.dtype.kind == "f":
+            return total.plus_product(values, weight)
+        return total + values * (weight * 2.0**_FRACTION).astype("int32")
 
-    return accumulate(count, start, add)
+    total = accumulate(count, start, add)
+    return total if start.dtype.kind == "f" else ((total + (1 << (_FRACTION - 1))) >> _FRACTION).clip(0, 255)
 
 
 def _count_of(taps: Lanes) -> Lanes:
     return load(taps + 4, "int32").astype("int64")
 
 
-def _down(dtype: str, lanes: int) -> Kernel:
+def _down(dtype: str, summed_in: str) -> tuple[Kernel, Kernel]:
+    """Routines that make one value, and a vector of them, in each of four rows."""
+
     def emit(
-        source: Lanes, row_bytes: Lanes, taps: Lanes, tap_bytes: Lanes, last: Lanes, strip: Lanes
+        lanes: int, source: Lanes, row_bytes: Lanes, taps: Lanes, tap_bytes: Lanes, last: Lanes, strip: Lanes
     ) -> None:
-        zeros = source.full(0, "float32", lanes)
+        zeros = source.full(0, summed_in, lanes)
         rows = [(taps + tap_bytes * row).minimum(last) for row in range(_ROWS)]
         store(
             strip, interleave([_weighted_sum(source, row_bytes, t, _count_of(t), dtype, zeros) for t in rows])
         )
 
-    return routine(emit)
+    return routine(emit, 1), routine(emit, _LANES)
 
 
-_byte_down, _bytes_down = _down("uint8", 1), _down("uint8", _LANES)
-_float_down, _floats_down = _down("float32", 1), _down("float32", _LANES)
+_byte_down, _bytes_down = _down("uint8", "float32")
+_float_down, _floats_down = _down("float32", "float32")
+_integer_down, _integers_down = _down("uint8", "int32")
 
 
 @routine
@@ -183,6 +235,14 @@ def _floats_across(strip: Lanes, step: Lanes, taps: Lanes, target: Lanes, room: 
     """No tap is idle here, as nought times infinity is not nought."""
     pixel = _weighted_sum(strip, step, taps, _count_of(taps), "float32", strip.full(0, "float32", 16))
     _store_rows(pixel, target, room)
+
+
+@routine
+def _integers_across(
+    strip: Lanes, step: Lanes, taps: Lanes, count: Lanes, target: Lanes, room: Lanes
+) -> None:
+    pixel = _weighted_sum(strip, step, taps, count, "int32", strip.full(0, "int32", 16))
+    _store_rows(pixel.astype("uint8"), target, room)
 
 
 def _store_rows(pixel: Lanes, target: Lanes, room: Lanes) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from feedline.core import arguments, buffers
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.errors import GuardError, ShapeError
+from feedline.core.jobs import run_jobs
 from feedline.core.spec import Spec
 from feedline.formats.images.files import whole_boxes
 from feedline.graph.node import Node
@@ -63,12 +64,7 @@ def resize_box(
     op = Resize(
         arguments.choice("method", method, resampling.METHODS), arguments.flag("antialias", antialias)
     )
-    height, width = as_size(height, "height", 1), as_size(width, "width", 1)
-    if method == "bicubic" and antialias and image.dtype == np.uint8:
-        # Pillow goes across first, and clips the overshoot before it goes down. At sharp edges that shows.
-        old_height = box[2] if box else sides_of(image)[0]
-        image, box = apply(op, image, as_size(old_height, "the image's height", 1), width, *box), ()
-    return apply(op, image, height, width, *box)
+    return apply(op, image, as_size(height, "height", 1), as_size(width, "width", 1), *box)
 
 
 @dataclass(frozen=True)
@@ -110,22 +106,38 @@ class Resize(Op):
         floats.values = floats.values.astype(dtype)
         return floats
 
-    def settings(self, floats: bool = False) -> tuple[int, bool, bool]:
-        """What the kernels take after the job."""
-        return resampling.METHODS.index(self.method), self.antialias, floats
+    def plan(
+        self, boxes: np.ndarray, channels: Any, floats: bool, height: Column, width: Column
+    ) -> np.ndarray:
+        """A job for each box, which lacks only its addresses and strides."""
+        jobs = np.zeros((len(boxes), resampling.FIELDS), np.int64)
+        jobs[:, resampling.HEIGHT : resampling.WIDTH + 1] = boxes[:, 2:]
+        jobs[:, resampling.CHANNELS] = channels
+        jobs[:, resampling.NEW_HEIGHT] = height.dense().values
+        jobs[:, resampling.NEW_WIDTH] = width.dense().values
+        # A cubic overshoots at edges, and Pillow clips that between its passes, which can move many levels.
+        clipped = self.method == "bicubic" and self.antialias
+        kind = resampling.FLOATS if floats else resampling.INTEGERS if clipped else resampling.BYTES
+        jobs[:, resampling.METHOD : resampling.WORK] = (
+            resampling.METHODS.index(self.method),
+            self.antialias,
+            kind,
+        )
+        return jobs
 
     def _resize(self, image: RaggedColumn, numbers: tuple[Column, ...]) -> Column:
         item, shapes = image.values.itemsize, image.shapes
         floats = self.method != "nearest" and item == 4  # For "nearest", each byte of a value is a channel.
         boxes, pixel = boxes_in(shapes[:, -3:-1], numbers[2:]), shapes[:, -1] * item
-        jobs = plan(boxes, pixel // 4 if floats else pixel, *numbers[:2])
+        jobs = self.plan(boxes, pixel // 4 if floats else pixel, floats, *numbers[:2])
         jobs[:, resampling.ROW_BYTES] = row_bytes = shapes[:, -2] * pixel
         jobs[:, resampling.FRAME_BYTES] = shapes[:, -3] * row_bytes
         jobs[:, resampling.FRAMES] = shapes[:, :-3].prod(axis=1)
         corners = image.starts * item + boxes[:, 0] * row_bytes + boxes[:, 1] * pixel
         jobs[:, resampling.SOURCE] = corners + image.values.ctypes.data
         resized = allocate(jobs, shapes, image.values.dtype)
-        resampling.resize_all(jobs, *self.settings(floats), resampling.workspace(jobs))
+        stages, _work = resampling.stages(jobs)
+        run_jobs(*stages)
         return resized.dense() if resized.is_uniform else resized
 
 
@@ -145,20 +157,10 @@ def boxes_in(sides: np.ndarray, box: tuple[Column, ...]) -> np.ndarray:
     return boxes
 
 
-def plan(boxes: np.ndarray, channels: Any, height: Column, width: Column) -> np.ndarray:
-    """A job for each box, with its sizes filled in."""
-    jobs = np.zeros((len(boxes), resampling.FIELDS), np.int64)
-    jobs[:, resampling.HEIGHT : resampling.WIDTH + 1] = boxes[:, 2:]
-    jobs[:, resampling.CHANNELS] = channels
-    jobs[:, resampling.NEW_HEIGHT] = height.dense().values
-    jobs[:, resampling.NEW_WIDTH] = width.dense().values
-    return jobs
-
-
 def allocate(jobs: np.ndarray, shapes: np.ndarray, dtype: Any) -> RaggedColumn:
     """Room for the results of resizing images of `shapes`. It becomes the target of the `jobs`."""
     shapes = shapes.copy()
-    shapes[:, -3:-1] = jobs[:, resampling.NEW_HEIGHT :]
+    shapes[:, -3:-1] = jobs[:, resampling.NEW_HEIGHT : resampling.NEW_WIDTH + 1]
     total = shapes.prod(axis=1, dtype=float).sum()  # In floats, as sizes from a record could overflow.
     resized = RaggedColumn.of(buffers.empty(int(total), dtype), shapes)
     jobs[:, resampling.TARGET] = resized.starts * resized.values.itemsize + resized.values.ctypes.data

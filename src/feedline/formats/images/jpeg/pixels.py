@@ -1,23 +1,32 @@
-"""From coefficients to pixels, with the integer arithmetic of libjpeg's accurate path, rounding for rounding."""
+"""From coefficients to pixels, with the integer arithmetic of libjpeg's accurate path."""
+
+from itertools import product
 
 from feedline.core.kernel import inline_kernel
-from feedline.core.simd import Lanes, interleave, join, load, read_byte, routine, shuffle, store, write_int16
+from feedline.core.simd import Lanes, interleave, load, read_byte, routine, shuffle, store, write_int16
 
 LANES = 16  # Lines are worked on in whole vectors, so each needs this much room after its end.
 _PRECISION = 13
+# A file holds a block's coefficients diagonal by diagonal, going up one and down the next.
+_ZIGZAG = sorted(product(range(8), repeat=2), key=lambda place: (sum(place), place[1 - sum(place) % 2]))
 
 
 @routine
 def inverse_dct(block: Lanes, quantisers: Lanes, target: Lanes, stride: Lanes) -> None:
     """Turn 64 coefficients into 8 rows of 8 samples, and leave the block as zeros for the next one."""
-    rows = [load(block + 16 * row, "int16", 8) * load(quantisers + 16 * row, "int16", 8) for row in range(8)]
+    scaled = load(block, "int16", 64) * load(quantisers, "uint8", 64).astype("int16")
     store(block, block.full(0, "int16", 64))
+    rows = [scaled[(_ZIGZAG.index((row, column)) for column in range(8))] for row in range(8)]
     rows = _transform([row.astype("int32") for row in rows], _PRECISION - 2, 0)
-    columns = _transform(_transpose(rows), _PRECISION + 5, 128)
-    samples = join(columns).clip(0, 255).astype("uint8")
-    samples = samples[(8 * column + row for row in range(8) for column in range(8))]
+    columns = [column.clip(0, 255) for column in _transform(_transpose(rows), _PRECISION + 5, 128)]
+    samples = interleave([_packed(columns[:4]), _packed(columns[4:])])
     for row in range(8):
-        store(target + stride * row, samples[range(8 * row, 8 * row + 8)])
+        store(target + stride * row, samples.view("int64")[[row]])
+
+
+def _packed(parts: list[Lanes]) -> Lanes:
+    """Up to four bytes in each 32-bit lane, the first lowest."""
+    return parts[0] if len(parts) == 1 else parts[0] | _packed(parts[1:]) << 8
 
 
 def _transform(x: list[Lanes], shift: int, level: int) -> list[Lanes]:
@@ -108,13 +117,13 @@ def _rgb(luma: Lanes, blue: Lanes, red: Lanes) -> list[Lanes]:
 
 @routine
 def _to_rgb(luma: Lanes, blue: Lanes, red: Lanes, target: Lanes) -> None:
-    store(target, interleave([each.astype("uint8") for each in _rgb(luma, blue, red)]))
+    pixels = _packed(_rgb(luma, blue, red)).view("uint8")
+    store(target, pixels[(at for at in range(4 * LANES) if at % 4 != 3)])
 
 
 @routine
 def _to_rgba(luma: Lanes, blue: Lanes, red: Lanes, target: Lanes) -> None:
-    colours = [each.astype("uint8") for each in _rgb(luma, blue, red)]
-    store(target, interleave([*colours, target.full(255, "uint8", LANES)]))
+    store(target, _packed([*_rgb(luma, blue, red), target.full(255, "int32", LANES)]))
 
 
 @routine

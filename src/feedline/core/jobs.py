@@ -1,0 +1,58 @@
+"""Running several kernels on one row before going on to the next, all without the GIL.
+
+A job kernel takes one row of an int64 table, which holds its sizes and addresses, and says whether it did
+the job. They are called through pointers, so that each is compiled once however they are combined.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.core.kernel import Kernel, kernel
+from feedline.core.simd import Lanes, routine
+
+
+def job_kernel(function: Callable[[Any], bool]) -> Kernel:
+    """Compile `function(job)` for `run_jobs`. It must neither allocate nor raise."""
+    return Kernel(function, _nrt=False, no_cfunc_wrapper=False)
+
+
+def run_jobs(*stages: tuple[Kernel, np.ndarray]) -> np.ndarray:
+    """For each row, call each stage's kernel on its table's row. Gives the rows at which one declined.
+
+    The caller keeps alive whatever the tables' addresses point to.
+    """
+    calls = np.array([(_entry(each), table.ctypes.data, table.strides[0]) for each, table in stages])
+    declined = np.zeros(len(stages[0][1]), bool)
+    _run(calls, declined)
+    return declined.nonzero()[0]
+
+
+@functools.cache
+def _entry(each: Kernel) -> int:
+    from numba import types
+
+    arguments = (types.CPointer(types.int64),)
+    each.compiled.compile(arguments)
+    result = each.compiled.overloads[arguments]
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
+@kernel
+def _run(calls: np.ndarray, declined: np.ndarray) -> None:
+    for row in range(len(declined)):
+        for stage in range(len(calls)):
+            if not _call(calls[stage, 0], calls[stage, 1] + row * calls[stage, 2]):
+                declined[row] = True
+                break
+
+
+@routine
+def _call(entry: Lanes, job: Lanes) -> Lanes:
+    from llvmlite import ir
+
+    builder, pointer = entry.builder, ir.IntType(64).as_pointer()
+    function = builder.inttoptr(entry.value, ir.FunctionType(ir.IntType(8), [pointer]).as_pointer())
+    return Lanes(builder, builder.call(function, [builder.inttoptr(job.value, pointer)]), "uint8") & 1
