@@ -1,5 +1,6 @@
 """The stand-in for an array inside `map`. It speaks NumPy's protocols, and hands each call to an op."""
 
+import inspect
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -7,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from feedline.core.dim import Dim, Size
-from feedline.core.errors import ShapeError, TraceError, public
+from feedline.core.errors import FeedlineError, ShapeError, TraceError, public
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 
@@ -20,12 +21,17 @@ _BINARY = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
     "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "and": np.bitwise_and,
     "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
+    "divmod": np.divmod,
 }  # fmt: skip
 _COMPARISONS = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
     "ne": np.not_equal,
 }  # fmt: skip
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+
+class NoLengthError(TraceError, TypeError):
+    """A scalar was looped over. NumPy raises a `TypeError`, which is what `np.iterable` looks for."""
 
 
 class Operand:
@@ -42,19 +48,14 @@ class Operand:
                 "a traced result cannot be written into an array.", "Write x = x + y, not x += y."
             )
         if ufunc in IMPLEMENTATIONS:
-            return IMPLEMENTATIONS[ufunc](*inputs, **kwargs)
-        return IMPLEMENTATIONS[np.ufunc](ufunc, *inputs, **kwargs)
+            return _call(ufunc, IMPLEMENTATIONS[ufunc], inputs, kwargs)
+        return _call(ufunc, IMPLEMENTATIONS[np.ufunc], (ufunc, *inputs), kwargs)
 
     @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in IMPLEMENTATIONS:
             raise unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
-        try:
-            return IMPLEMENTATIONS[function](*args, **kwargs)
-        except TypeError as error:
-            if "unexpected keyword" not in str(error):
-                raise
-            raise unsupported(f"np.{function.__name__} with {str(error).split()[-1]}") from None
+        return _call(function, IMPLEMENTATIONS[function], args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{self!r} has no attribute {name!r}")
@@ -109,8 +110,19 @@ class Tensor(Operand):
     def flatten(self) -> "Tensor":
         return self.reshape(-1)
 
-    def copy(self) -> "Tensor":
+    def copy(self, order: str = "C") -> "Tensor":
         return self
+
+    def __copy__(self) -> "Tensor":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Tensor":
+        return self
+
+    @public
+    def __round__(self, ndigits: int | None = None) -> "Tensor":
+        rounded = IMPLEMENTATIONS[np.round](self, ndigits or 0)
+        return rounded.astype("int64") if ndigits is None else rounded
 
     @public
     def __getitem__(self, index: Any) -> "Tensor":
@@ -121,6 +133,8 @@ class Tensor(Operand):
         """Methods such as `x.sum(axis)` are NumPy's functions of the same name."""
         if name in ("real", "imag"):
             return getattr(np, name)(self)
+        if name in ("conj", "conjugate"):
+            return lambda: np.conjugate(self)
         if name in ("item", "tolist", "tobytes", "numpy", "decode"):
             self._needs_value(f"x.{name}()", "Keep it as a tensor: ops take traced scalars too.")
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -204,9 +218,27 @@ def unsupported(what: str, advice: str = "") -> TraceError:
     return TraceError(f"{what} is not traced inside map.", f"{advice}\n{_ESCAPE}")
 
 
+def _call(function: Any, traced: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call the traced form of a NumPy function, which may take fewer arguments than NumPy's."""
+    try:
+        return traced(*args, **kwargs)
+    except TypeError as error:
+        if isinstance(error, FeedlineError):
+            raise
+        try:
+            inspect.signature(traced).bind(*args, **kwargs)
+        except TypeError as refusal:
+            raise unsupported(
+                f"this call of np.{function.__name__}", f"The traced form says: {refusal}."
+            ) from None
+        raise
+
+
 def _no_length(scalar: Tensor) -> TraceError:
     advice = "Its length in bytes is fl.decode_raw(x, 'uint8').shape[0]." if scalar.spec.is_bytes else ""
-    return TraceError(f"a traced {scalar.spec} is a scalar, and has no length to take or loop over.", advice)
+    return NoLengthError(
+        f"a traced {scalar.spec} is a scalar, and has no length to take or loop over.", advice
+    )
 
 
 def _one_tuple(values: tuple[Any, ...]) -> Any:
@@ -253,4 +285,5 @@ for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
     setattr(Operand, f"__{_name}__", _operator(_ufunc))
 for _name, _ufunc in _BINARY.items():
     setattr(Operand, f"__r{_name}__", _operator(_ufunc, reflected=True))
-    setattr(Tensor, f"__i{_name}__", _in_place(_ufunc))
+    if _ufunc.nout == 1:
+        setattr(Tensor, f"__i{_name}__", _in_place(_ufunc))

@@ -20,7 +20,7 @@ from feedline.graph.op import Op
 from feedline.graph.program import Program, rewrite
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, branch, keep_guard
-from feedline.ops.elementwise import astype, converted, result_type
+from feedline.ops.elementwise import converted, result_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +76,10 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     choice = _scalar(
         "pred", pred, "biuf", "Reduce it with x.any() or x.all(), or choose values with np.where."
     )
-    functions = _functions("cond", {"if_false": if_false, "if_true": if_true})
+    functions = _functions("cond", {"if_true": if_true, "if_false": if_false})
     if not isinstance(choice, Tensor):
         return (if_true if choice else if_false)(*operands)
-    return _switch("cond", astype(choice, bool), functions, operands)
+    return _switch("cond", np.logical_not(choice), functions, operands)
 
 
 @public
