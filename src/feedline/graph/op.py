@@ -10,6 +10,7 @@ from feedline.core.spec import Spec
 
 if TYPE_CHECKING:
     from feedline.graph.node import Node
+    from feedline.graph.tensor import Tensor
 
 
 class Op:
@@ -48,6 +49,10 @@ class Op:
         groups = _groups(np.column_stack(varying))
         results = [DenseColumn(self._compute_rows(rows, data, sizes), items) for rows in groups]
         return concatenate(results).take(np.concatenate(groups).argsort())
+
+    def lengths(self, node: "Node") -> dict[int, "Tensor"]:
+        """The result's sizes, by axis, that can be had without it. `x.shape` then stops no fusion."""
+        return {}
 
     def describe(self, node: "Node") -> str | None:
         """For a fused op, what `explain` says of it."""

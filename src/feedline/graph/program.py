@@ -12,6 +12,7 @@ from feedline.graph.node import Constant, Input, Node
 Rewrite: TypeAlias = Callable[[Node, Callable[[Node], bool]], Node | None]
 
 _rewrites: list[Rewrite] = []
+_last_rewrites: list[Rewrite] = []
 
 
 def rewrite(rule: Rewrite) -> Rewrite:
@@ -21,6 +22,12 @@ def rewrite(rule: Rewrite) -> Rewrite:
     tells whether something else also reads that input, so that absorbing it would compute it twice.
     """
     _rewrites.append(rule)
+    return rule
+
+
+def last_rewrite(rule: Rewrite) -> Rewrite:
+    """Register a rule for a second pass, which sees what the other rules have made of the whole program."""
+    _last_rewrites.append(rule)
     return rule
 
 
@@ -44,8 +51,9 @@ class Program:
         self.steps = [node for node in self.nodes if not is_input(node)]
         last_use = {each: node for node in self.steps for each in node.inputs}
         self._done_after: dict[Node, list[Node]] = {node: [] for node in self.steps}
+        kept = set(outputs)
         for each, node in last_use.items():
-            if each not in outputs:
+            if each not in kept:
                 self._done_after[node].append(each)
 
     def run(self, rows: int, columns: Sequence[Column]) -> list[Column]:
@@ -68,6 +76,12 @@ class Program:
 
     def optimized(self) -> "Program":
         """The same results from the same `inputs`, after every rewrite that applies."""
+        return self._rewritten(_rewrites)._rewritten(_last_rewrites)
+
+    def fusions(self) -> list[str]:
+        return [text for node in self.steps if (text := node.op.describe(node))]
+
+    def _rewritten(self, rules: list[Rewrite]) -> "Program":
         uses = Counter([*self.outputs, *self.guards, *(each for node in self.steps for each in node.inputs)])
         new = {node: node for node in self.inputs}
         shared = set(self.inputs)
@@ -75,16 +89,13 @@ class Program:
             better: Node | None = replace(node, inputs=tuple(new[each] for each in node.inputs))
             while better:
                 new[node] = better
-                better = next(filter(None, (rule(better, shared.__contains__) for rule in _rewrites)), None)
+                better = next(filter(None, (rule(better, shared.__contains__) for rule in rules)), None)
             if uses[node] > 1:
                 shared.add(new[node])
         outputs, guards = ([new[node] for node in nodes] for nodes in (self.outputs, self.guards))
         program = Program(outputs, guards, set(self.inputs).__contains__)
         program.inputs = self.inputs
         return program
-
-    def fusions(self) -> list[str]:
-        return [text for node in self.steps if (text := node.op.describe(node))]
 
 
 def _in_order(roots: list[Node], is_input: Callable[[Node], bool]) -> list[Node]:

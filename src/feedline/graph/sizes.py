@@ -164,8 +164,11 @@ def expect(x: Tensor, shape: Sequence[Any], purpose: str) -> Tensor:
 @implements(np.shape)
 def shape(x: Any) -> tuple[Any, ...]:
     x = as_tensor(x)
+    known = {} if x.spec.is_static else x.node.op.lengths(x.node)
     traced = [
-        TracedDim(size, apply(Length(axis), x)) if isinstance(size, Dim) else size
+        TracedDim(size, known[axis] if axis in known else apply(Length(axis), x))
+        if isinstance(size, Dim)
+        else size
         for axis, size in enumerate(x.spec.outer)
     ]
     return (*traced, *x.spec.shape[len(traced) :])
