@@ -1,29 +1,41 @@
 """The ops, one file to a family. Importing a family registers the NumPy functions that it traces."""
 
 from feedline.ops import (
+    arranging,
     branching,
     choosing,
     creation,
     elementwise,
+    fourier,
+    fusion,
     gather,
+    indexing,
     joining,
     linear,
     numeric,
     one_hot,
     ordering,
+    padding,
     reductions,
+    reshaping,
 )
 
 __all__ = [
+    "arranging",
     "branching",
     "choosing",
     "creation",
     "elementwise",
+    "fourier",
+    "fusion",
     "gather",
+    "indexing",
     "joining",
     "linear",
     "numeric",
     "one_hot",
     "ordering",
+    "padding",
     "reductions",
+    "reshaping",
 ]

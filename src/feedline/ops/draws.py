@@ -1,0 +1,198 @@
+"""The ops behind `fl.random`. A value is a hash of its element's key, the draw's number and its index."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from feedline.core import buffers
+from feedline.core.column import Column, DenseColumn
+from feedline.core.errors import GuardError
+from feedline.core.kernel import brief_kernel, inline_kernel, kernel
+from feedline.core.keys import fold, unit
+from feedline.core.spec import Spec
+from feedline.graph.node import Node
+from feedline.graph.op import Op
+from feedline.ops.window.op import allocated
+
+UNIFORM, NORMAL, BERNOULLI, BETA = range(4)
+
+
+@dataclass(frozen=True)
+class Draw(Op):
+    """Its inputs are the key, two parameters (scalars, or of the result's shape), and its unknown sizes."""
+
+    spec: Spec
+    number: int  # Of this draw among the function's.
+    rule: str  # What the parameters must obey: a format that takes both.
+    stored_as: ClassVar[Any] = None  # The dtype that the kernel writes, if it is not the result's.
+
+    def sample(self, *arguments: Any) -> int:
+        """Call the kernel, which gives the index of the first value whose parameters are wrong, or -1."""
+        raise NotImplementedError
+
+    def infer(self, *inputs: Node) -> Spec:
+        return self.spec
+
+    def run(self, key: Column, a: Column, b: Column, *sizes: Column) -> Column:
+        rows, dtype = key.rows, self.stored_as or self.spec.dtype
+        if sizes:
+            shapes, traced = np.empty((rows, self.spec.rank), np.int64), iter(sizes)
+            for axis, size in enumerate(self.spec.shape):
+                shapes[:, axis] = size if isinstance(size, int) else next(traced).dense().values
+            out = allocated(shapes, dtype)
+            counts = np.ascontiguousarray(out.sizes)
+        else:
+            shape: Any = self.spec.shape
+            out, counts = DenseColumn(buffers.empty((rows, *shape), dtype)), np.array([math.prod(shape)])
+        (a_values, a_by), (b_values, b_by) = _parameter(a), _parameter(b)
+        keys = np.require(key.dense().values, requirements="CW")
+        wrong = self.sample(keys, self.number, counts, a_values, a_by, b_values, b_by, out.values.reshape(-1))
+        if wrong >= 0:
+            row = int(out.sizes.cumsum().searchsorted(wrong, "right"))
+            found = a_values[(0, row, wrong)[a_by]], b_values[(0, row, wrong)[b_by]]
+            raise GuardError(self.rule.format(*found), row=row)
+        out.values = out.values.astype(self.spec.dtype, copy=False)
+        return out
+
+
+@dataclass(frozen=True)
+class Integers(Draw):
+    endpoint: bool
+    stored_as = np.int64
+
+    def sample(self, *arguments: Any) -> int:
+        limits = np.iinfo(self.spec.dtype if self.spec.dtype.itemsize < 8 else np.int64)
+        least = 0 if self.spec.dtype.kind == "u" else limits.min
+        run = _integers_at_length if self.spec.rank else _integers
+        return run(int(not self.endpoint), least, limits.max, *arguments)
+
+
+@dataclass(frozen=True)
+class Reals(Draw):
+    distribution: int
+
+    def sample(self, *arguments: Any) -> int:
+        return (_reals_at_length if self.spec.rank else _reals)(self.distribution, *arguments)
+
+
+@dataclass(frozen=True)
+class Permutation(Draw):
+    stored_as = np.int64
+
+    def sample(self, keys: np.ndarray, number: int, counts: np.ndarray, *rest: Any) -> int:
+        _permutations(keys, number, counts, rest[-1])
+        return -1
+
+
+def _parameter(column: Column) -> tuple[np.ndarray, int]:
+    """Its values, and whether they are one in all (0), one for each row (1), or one for each value (2)."""
+    if isinstance(column, DenseColumn) and column.values.strides == (0,):
+        return column.values[:1].copy(), 0
+    scalar = column.values.ndim == 1 if isinstance(column, DenseColumn) else not column.shapes.shape[1]
+    return np.require(column.packed().values, requirements="CW"), 1 if scalar else 2
+
+
+@brief_kernel
+def _integers(
+    excluded: int, least: int, most: int, keys: np.ndarray, number: int, counts: np.ndarray, lows: np.ndarray,
+    low_by: int, highs: np.ndarray, high_by: int, out: np.ndarray,
+) -> int:  # fmt: skip
+    at = 0
+    for row in range(len(keys)):
+        key = fold(keys[row], number)
+        for index in range(counts[min(row, len(counts) - 1)]):
+            low, high = (
+                lows[at if low_by == 2 else row * low_by],
+                highs[at if high_by == 2 else row * high_by],
+            )
+            if low > high or (excluded and low == high) or low < least or high - excluded > most:
+                return at
+            out[at] = low + _below(fold(key, index), high - low + 1 - excluded)
+            at += 1
+    return -1
+
+
+@brief_kernel
+def _reals(
+    distribution: int, keys: np.ndarray, number: int, counts: np.ndarray, firsts: np.ndarray, first_by: int,
+    seconds: np.ndarray, second_by: int, out: np.ndarray,
+) -> int:  # fmt: skip
+    at = 0
+    for row in range(len(keys)):
+        key = fold(keys[row], number)
+        for index in range(counts[min(row, len(counts) - 1)]):
+            a = firsts[at if first_by == 2 else row * first_by]
+            b = seconds[at if second_by == 2 else row * second_by]
+            bits = fold(key, index)
+            if distribution == UNIFORM and 0 <= b - a < math.inf:
+                out[at] = a + (b - a) * unit(bits)
+                if out[at] >= b:  # Rounding reached the end that is excluded.
+                    out[at] = a
+            elif distribution == BERNOULLI and 0 <= a <= 1:
+                out[at] = unit(bits) < a
+            elif distribution == NORMAL and b >= 0:
+                out[at] = a + b * _normal(bits)
+            elif distribution == BETA and 0 < a < math.inf and 0 < b < math.inf:
+                out[at] = 1 / (1 + math.exp(_log_gamma(fold(bits, 0), b) - _log_gamma(fold(bits, 1), a)))
+            else:
+                return at
+            at += 1
+    return -1
+
+
+@kernel
+def _integers_at_length(*arguments: Any) -> int:
+    return _integers(*arguments)
+
+
+@kernel
+def _reals_at_length(*arguments: Any) -> int:
+    return _reals(*arguments)
+
+
+@kernel
+def _permutations(keys: np.ndarray, number: int, counts: np.ndarray, out: np.ndarray) -> None:
+    at = 0
+    for row in range(len(keys)):
+        key, count = fold(keys[row], number), counts[min(row, len(counts) - 1)]
+        for index in range(count):  # Fisher-Yates, inside out.
+            other = at + _below(fold(key, index), index + 1)
+            out[at + index] = out[other]
+            out[other] = index
+        at += count
+
+
+@inline_kernel
+def _below(bits: np.uint64, count: int) -> int:
+    """One of `count` numbers (0 stands for 2**64). Bits that would favour some are drawn again."""
+    span = np.uint64(count)
+    if span == 0:
+        return np.int64(bits)
+    rest = bits % span
+    while bits - rest > np.uint64(0) - span:
+        bits = fold(bits, 0)
+        rest = bits % span
+    return np.int64(rest)
+
+
+@inline_kernel
+def _normal(bits: np.uint64) -> float:
+    """Box and Muller's transform."""
+    return math.sqrt(-2 * math.log(1 - unit(bits))) * math.cos(2 * math.pi * unit(fold(bits, 0)))
+
+
+@brief_kernel
+def _log_gamma(key: np.uint64, shape: float) -> float:
+    """The logarithm of a gamma variate, by Marsaglia and Tsang. The variate underflows for small shapes."""
+    boost = math.log(1 - unit(fold(key, 0))) / shape if shape < 1 else 0.0
+    d = shape + (shape < 1) - 1 / 3
+    attempt = 1
+    while True:
+        x = _normal(fold(key, attempt))
+        root = 1 + x / math.sqrt(9 * d)
+        v = root * root * root
+        if v > 0 and math.log(1 - unit(fold(key, attempt + 1))) < x * x / 2 + d - d * v + d * math.log(v):
+            return math.log(d * v) + boost
+        attempt += 2

@@ -1,0 +1,75 @@
+"""Adding a window to the graph."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dim import Dim, Size
+from feedline.core.errors import ShapeError
+from feedline.graph.sizes import TracedDim
+from feedline.graph.tensor import Tensor
+from feedline.graph.trace import apply, as_tensor
+from feedline.ops.window.axes import Axis, Ref, whole
+from feedline.ops.window.op import MAX_ROW_VALUES, Window
+
+
+def move(name: str, x: Tensor, axes: Sequence[Axis], hidden: Sequence[Axis] = (), fill: Any = None) -> Tensor:
+    """`x` through a window with these axes, on the axes of `x.spec.outer`.
+
+    Their numbers are ints, traced `Dim`s, or traced scalars that are already checked: int64, or bool for a
+    flip. A scalar that is a size has `node.size`. `fill` is a scalar of the dtype of `x`.
+    """
+    if list(axes) == whole(len(x.spec.outer)) and not hidden:
+        return x
+    inputs = [x]
+
+    def bound(number: Any) -> int | Ref:
+        if not isinstance(number, Tensor | Dim):
+            return int(number)
+        tensor = as_tensor(number)
+        if tensor.node.value is not None:
+            return int(tensor.node.value)
+        inputs.append(tensor)
+        return Ref(len(inputs) - 1)
+
+    def bind(axis: Axis) -> Axis:
+        steps = (step._replace(numbers=tuple(map(bound, step.numbers))) for step in axis.steps)
+        return Axis(axis.source, tuple(steps))
+
+    shape = [_size(axis, x) for axis in axes]
+    if math.prod(size for size in shape if isinstance(size, int) and size) > MAX_ROW_VALUES:
+        raise ShapeError(
+            f"{name} would give the shape {shape}, beyond the limit of {MAX_ROW_VALUES:,} values."
+        )
+    shown, unseen = tuple(map(bind, axes)), tuple(map(bind, hidden))
+    filled = None
+    if any(axis.pads for axis in axes):
+        inputs.append(as_tensor(fill))
+        filled = Ref(len(inputs) - 1)
+    return apply(Window(x.spec.with_outer(shape), shown, unseen, filled, names=(name,)), *inputs)
+
+
+def shape_of(x: Tensor) -> tuple[Any, ...]:
+    """`x.shape`, read where each size arises, so that asking does not keep a window from being fused."""
+    window = x.node.op
+    if not isinstance(window, Window):
+        return np.shape(x)
+    sizes = list(x.spec.shape)
+    for at, (axis, size) in enumerate(zip(window.axes, sizes, strict=False)):
+        if isinstance(size, Dim) and axis.size is None:
+            sizes[at] = shape_of(Tensor(x.node.inputs[0]))[axis.source]
+        elif isinstance(size, Dim):
+            sizes[at] = TracedDim(size, Tensor(x.node.inputs[axis.size.index]))
+    return tuple(sizes)
+
+
+def _size(axis: Axis, x: Tensor) -> Size:
+    size = axis.size
+    if size is None:
+        assert axis.source is not None
+        return x.spec.shape[axis.source]
+    return (
+        size.plain() if isinstance(size, Dim) else size.node.size if isinstance(size, Tensor) else int(size)
+    )
