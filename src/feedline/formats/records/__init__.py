@@ -5,7 +5,7 @@
 - In order: `content` gives a file's bytes (through `remote` and `inflate`), `scan` cuts them into
   blocks of records, and `stream` joins the blocks of many files.
 - By number: `index` says where a record lies, `copies` makes each file a plain local one, `gather`
-  fetches the bytes, and `access` ties these together.
+  fetches the bytes (through `handles` and `mappings`), and `access` ties these together.
 
 Both rest on `framing` and `crc`, and `faults` words what can go wrong.
 """

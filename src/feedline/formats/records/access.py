@@ -10,7 +10,7 @@ import numpy as np
 from feedline.core import buffers
 from feedline.core.chunk import Chunk
 from feedline.core.errors import DataError
-from feedline.formats.records import faults, index, libc
+from feedline.formats.records import faults, index, libc, mappings
 from feedline.formats.records.block import FILE, Request
 from feedline.formats.records.content import Settings
 from feedline.formats.records.copies import plain_local
@@ -36,7 +36,7 @@ class RandomAccess:
         self._lock = ProcessLock()
 
     def read(self, numbers: np.ndarray) -> Chunk:
-        numbers = np.require(numbers, np.int64, "CW")
+        numbers = np.require(numbers, np.int64, ["C", "W"])
         self._watch()
         while True:
             found, handles = self.index, self.handles
@@ -49,9 +49,8 @@ class RandomAccess:
                 if len(handles.files) < self._nonempty:
                     self._attach(handles, places[:, FILE])
                 frames, spans = buffers.empty(size, np.uint8), np.empty((GROUP + 1, 2), np.int64)
-                row = gather(
-                    libc.functions(), os.getpid(), handles.table, places, lengths, marks, spans, frames
-                )
+                how = libc.functions(), os.getpid(), handles.maps and mappings.are_guarded()
+                row = gather(*how, handles.table, places, lengths, marks, spans, frames)
                 if row < 0:
                     return request.chunk(self.paths, frames)
             with self._lock():
@@ -93,7 +92,7 @@ class RandomAccess:
             self.index = index.load_or_build(self.files, self.settings, distrust=True)
             return
         local = plain_local(file, self.settings, _NEVER, renew=number not in self._renewed)
-        if local is not file and number not in self._renewed:
+        if number not in self._renewed:  # Try once more, on a new copy and a new mapping.
             self._renewed.add(number)
             self.handles = self._new_handles()
             return

@@ -48,15 +48,17 @@ class Block:
         return int(self.table[:, LENGTH].sum()) + OVERHEAD * self.rows
 
     def read(self, rows: np.ndarray) -> Chunk:
-        """The payloads of these rows, verified, in memory of their own."""
-        rows = np.require(rows, np.int64, "CW")
+        """The payloads of these rows, verified."""
+        rows = np.require(rows, np.int64, ["C", "W"])
         request = Request(len(rows))
         size = _plan(self.table, rows, request.places, request.lengths, request.starts)
-        chunk = request.chunk(self.paths, frames := buffers.empty(size, np.uint8))
-        if (row := _copy_and_check(self.table, rows, frames)) >= 0:
+        # Rows that are most of one window stay in it. Others are copied, and so let go of theirs.
+        in_place = len(self.windows) == 1 and 2 * size > self.windows[0].size
+        frames = self.windows[0] if in_place else buffers.empty(size, np.uint8)
+        if (row := _check(self.table, rows, in_place, frames, request.starts)) >= 0:
             file, record, offset = request.places[row].tolist()
             raise faults.at(faults.bad_payload(), self.paths[file], record, offset)
-        return chunk
+        return request.chunk(self.paths, frames)
 
     def __getitem__(self, rows: slice) -> "Block":
         return Block(self.paths, self.table[rows], self.windows)
@@ -88,13 +90,16 @@ def _plan(
 
 
 @kernel
-def _copy_and_check(table: np.ndarray, rows: np.ndarray, frames: np.ndarray) -> int:
-    """Returns the first damaged row, or -1."""
-    at = address_of(frames)
+def _check(
+    table: np.ndarray, rows: np.ndarray, in_place: bool, frames: np.ndarray, starts: np.ndarray
+) -> int:
+    """Make `starts` lead to the payloads in `frames`. Returns the first damaged row, or -1."""
     for to in range(rows.size):
         source, length = table[rows[to], ADDRESS], table[rows[to], LENGTH]
-        copy_bytes(at, source, length + OVERHEAD)
+        if in_place:
+            starts[to] = source + HEADER - address_of(frames)
+        else:
+            copy_bytes(address_of(frames) + starts[to] - HEADER, source, length + OVERHEAD)
         if not payload_is_whole(source, length):
             return to
-        at += length + OVERHEAD
     return -1

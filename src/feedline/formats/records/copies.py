@@ -35,17 +35,17 @@ def plain_local(file: File, settings: Settings, stop: threading.Event, *, renew:
     except OSError as error:
         raise DataError(
             f"cannot write a local copy in {str(folder)!r}: {faults.reason(error)}.",
-            "Random access to a compressed or remote file needs one. Set FEEDLINE_CACHE to a folder with room, "
-            "or stream the files: ds.shuffle(10_000) needs no copy.",
+            "Random access to a compressed or remote file needs one. Set FEEDLINE_CACHE to a folder with "
+            "room, or stream the files: ds.shuffle(10_000) needs no copy.",
             path=file.path,
         ) from error
     return copy
 
 
 def _intact(path: Path) -> File | None:
-    """The copy, unless it is absent or has lost bytes. Its name ends in its size."""
+    """The copy, unless it is absent or has been written to. Its name ends in its size and time."""
     for copy in map(LocalStore().file, map(str, path.parent.glob(f"{path.name}-*.tfrecord"))):
-        if copy and copy.path.endswith(f"-{copy.size}.tfrecord"):
+        if copy and copy.path.endswith(f"-{copy.size}-{copy.stamp}.tfrecord"):
             return copy
     return None
 
@@ -59,13 +59,18 @@ def _write(file: File, settings: Settings, stop: threading.Event, path: Path) ->
             if isinstance(block, DataError):
                 raise block
             out.write(block.windows[0].data)
-        size = out.tell()
-    path = path.replace(f"{path}-{size}.tfrecord")
-    return File(str(path), size, path.stat().st_mtime_ns)
+    status = path.stat()
+    name = path.replace(f"{path}-{status.st_size}-{status.st_mtime_ns}.tfrecord")
+    return File(str(name), status.st_size, status.st_mtime_ns)
 
 
 @functools.cache
 def _temporary_folder() -> Path:
     folder, owner = Path(tempfile.mkdtemp(prefix="feedline-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder

@@ -8,6 +8,7 @@ from feedline.core.errors import DataError
 from feedline.core.text import counted, printable
 from feedline.formats.records.framing import HEADER, LONGEST
 
+_CHANGED = "the file has changed since the pipeline was built"
 _RECOVER = (
     "Copy or write the file again. `feedline verify FILES` lists all the damage, "
     'and on_error="skip" reads the records that are whole.'
@@ -18,6 +19,11 @@ def at(error: DataError, path: str, record: int | None = None, offset: int | Non
     """`error`, with its place."""
     error.path, error.record, error.offset = path, record, offset
     return error
+
+
+def is_damage(error: DataError) -> bool:
+    """Whether the data is at fault. To skip a failed network or a changed file would drop good records."""
+    return error.__cause__ is None and not error.problem.startswith(_CHANGED)
 
 
 def bad_payload() -> DataError:
@@ -42,7 +48,7 @@ def cut_stream(compression: str) -> DataError:
     return DataError(f"the file is cut short: its {compression} stream stops before its end.", _RECOVER)
 
 
-def bad_stream(compression: str, cause: Exception) -> DataError:
+def bad_stream(compression: str, cause: object) -> DataError:
     return DataError(
         f"the {compression} stream is damaged, and nothing after this can be read ({cause}).", _RECOVER
     )
@@ -54,6 +60,15 @@ def too_long(length: int, limit: int) -> DataError:
         f"the record's length is {claimed}, over the limit of {limit:,}.",
         "If records are really that large, raise the limit: max_record_bytes=...",
     )
+
+
+def out_of_memory(size: int, cause: MemoryError) -> DataError:
+    error = DataError(
+        f"there is not enough memory to read {size:,} bytes of this record.",
+        "Allow the process more memory, or write smaller records.",
+    )
+    error.__cause__ = cause
+    return error
 
 
 def inflates_too_far(limit: int) -> DataError:
@@ -81,7 +96,7 @@ def not_records(kind: str | None, advice: str) -> DataError:
 
 def changed(path: str, how: str) -> DataError:
     return DataError(
-        f"the file has changed since the pipeline was built: {how}.",
+        f"{_CHANGED}: {how}.",
         "Let whatever writes it finish, then build the pipeline again.",
         path=path,
     )
@@ -94,7 +109,7 @@ def unreadable(path: str, cause: Exception) -> DataError:
     return DataError(f"cannot read the file: {reason(cause)}.", advice, path=path)
 
 
-def reason(cause: Exception) -> str:
+def reason(cause: BaseException) -> str:
     return printable(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__).rstrip(".")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from feedline.core import arguments
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError
-from feedline.formats.records import index
+from feedline.formats.records import faults, index
 from feedline.formats.records.access import ProcessLock, RandomAccess
 from feedline.formats.records.block import Block
 from feedline.formats.records.content import Settings, is_plain_local
@@ -81,6 +81,10 @@ class RecordFiles:
         self._lock = ProcessLock()
 
     @property
+    def storage_options(self) -> dict[str, Any]:
+        return self._settings.storage_options
+
+    @property
     def is_plain_local(self) -> bool:
         """Whether random access needs no copy."""
         if self._plain is None:
@@ -131,7 +135,7 @@ class RecordFiles:
             try:
                 file, settings = plain_local(file, settings, stop), replace(settings, compression=None)
             except DataError as error:  # A damaged file gets no copy, and is read as far as it can be.
-                if error.__cause__:
+                if not faults.is_damage(error):
                     raise
         yield from scan(file, settings, stop, self.paths, number, past_damage=past_damage)
 

@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from feedline.core.kernel import inline_kernel, kernel
-from feedline.core.memory import address_of, prefetch
+from feedline.core.memory import address_of, copy_bytes, prefetch
 from feedline.formats.records.block import FILE, OFFSET, RECORD
 from feedline.formats.records.framing import HEADER, OVERHEAD, length_at, payload_is_whole
 from feedline.formats.records.handles import DESCRIPTOR, MAPPING, PATH, SIZE
@@ -16,7 +16,8 @@ from feedline.formats.records.machine import call, load32
 GROUP = 128  # Records are fetched in groups, and verified while they are still in the CPU's cache.
 _GROUP_BYTES = 128 << 10
 _PREFETCHED = 512  # Of each record. The CPU follows a longer one by itself.
-_LOOKAHEAD = 16
+_RECORDS_AHEAD = 16
+_ENTRIES_AHEAD = 48
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 
 
@@ -34,9 +35,9 @@ def locate(
     """Fill in a request. Returns its size in bytes, and the first row whose entry is unusable or -1."""
     size = 0
     for row in range(numbers.size):
-        if row + _LOOKAHEAD < numbers.size:
-            prefetch(address_of(entries) + 8 * numbers[row + _LOOKAHEAD])
-            prefetch(address_of(entries) + 8 * numbers[row + _LOOKAHEAD] - 8)
+        if row + _ENTRIES_AHEAD < numbers.size:
+            prefetch(address_of(entries) + 8 * numbers[row + _ENTRIES_AHEAD])
+            prefetch(address_of(entries) + 8 * numbers[row + _ENTRIES_AHEAD] - 8)
         number = numbers[row]
         if not 0 <= number < entries.size:
             raise IndexError("a record number lies outside the files")
@@ -46,20 +47,26 @@ def locate(
             file += half & ((firsts[np.uint64(file + half)] - number - 1) >> 63)
             span -= half
         record = number - firsts[file]
-        offset = np.int64(entries[number - 1] >> np.uint64(MARK_BITS)) if record else 0
-        length = np.int64(entries[number] >> np.uint64(MARK_BITS)) - offset - OVERHEAD
+        offset = _end(entries[number - 1]) if record else 0
+        length = _end(entries[number]) - offset - OVERHEAD
         places[row, FILE], places[row, RECORD], places[row, OFFSET] = file, record, offset
         if not 0 <= length <= limit:
             return size, row
-        lengths[row], starts[row], marks[row] = length, size + HEADER, np.int64(entries[number]) & MARK
+        lengths[row], starts[row], marks[row] = length, size + HEADER, entries[number] & MARK
         size += length + OVERHEAD
     return size, -1
+
+
+@inline_kernel
+def _end(entry: int) -> int:
+    return entry >> MARK_BITS & (1 << 64 - MARK_BITS) - 1
 
 
 @kernel
 def gather(
     libc: np.ndarray,
     process: int,
+    direct: bool,
     handles: np.ndarray,
     places: np.ndarray,
     lengths: np.ndarray,
@@ -69,25 +76,31 @@ def gather(
 ) -> int:
     """Fill `frames` with the records. Returns the first row that is not as the index says, or -1.
 
-    `spans` is int64[GROUP + 1, 2], to work in.
+    With `direct`, mappings are read as memory. Otherwise the system copies from them, which is slower
+    but needs no signal handler, with `spans` (int64[GROUP + 1, 2]) to work in.
     """
-    rows, at, first = lengths.size, address_of(frames), 0
-    while first < rows:
-        stop, size = _fetch_mapped(libc, process, handles, places, lengths, spans, first, at)
-        if stop == first:
-            stop, size = _fetch_run(libc, handles, places, lengths, first, at)
-        ahead, end = stop, at + size
-        for row in range(first, stop):
-            if ahead < rows:  # The next group comes from memory while this one is verified.
-                _prefetch_record(handles, places, lengths, ahead)
-                ahead += 1
-            length = lengths[row]
-            if at + length + OVERHEAD > end or length_at(at) != length:
-                return row
-            if load32(at + HEADER + length) & MARK != marks[row] or not payload_is_whole(at, length):
-                return row
-            at += length + OVERHEAD
-        first = stop
+    at = end = address_of(frames)  # The bytes up to `end` have been fetched.
+    ahead = _RECORDS_AHEAD if direct else GROUP
+    for row in range(lengths.size):
+        if row + ahead < lengths.size:
+            _prefetch_record(handles, places, lengths, row + ahead)
+        file, offset, length = places[row, FILE], places[row, OFFSET], lengths[row]
+        size = length + OVERHEAD
+        if offset + size > handles[file, SIZE]:
+            return row
+        if at == end:
+            if handles[file, MAPPING] == 0:
+                end += _read_run(libc, handles, places, lengths, row, at)
+            elif direct:
+                copy_bytes(at, handles[file, MAPPING] + offset, size)
+                end += size
+            else:
+                end += _copy_group(libc, process, handles, places, lengths, spans, row, at)
+        if at + size > end or length_at(at) != length:
+            return row
+        if load32(at + HEADER + length) & MARK != marks[row] or not payload_is_whole(at, length):
+            return row
+        at += size
     return -1
 
 
@@ -96,14 +109,15 @@ def _prefetch_record(handles: np.ndarray, places: np.ndarray, lengths: np.ndarra
     mapping = handles[places[row, FILE], MAPPING]
     if mapping != 0:
         at = mapping + places[row, OFFSET]
-        line, end = at & -64, at + min(lengths[row] + OVERHEAD, _PREFETCHED)
-        while line < end:
-            prefetch(line)
-            line += 64
+        last = min(lengths[row] + OVERHEAD, _PREFETCHED) - 1
+        # The count does not depend on where in a line the record starts, so the CPU can predict it.
+        for line in range((last >> 6) + 1):
+            prefetch(at + 64 * line)
+        prefetch(at + last)
 
 
 @inline_kernel
-def _fetch_mapped(
+def _copy_group(
     libc: np.ndarray,
     process: int,
     handles: np.ndarray,
@@ -112,8 +126,8 @@ def _fetch_mapped(
     spans: np.ndarray,
     first: int,
     to: int,
-) -> tuple[int, int]:
-    """Copy a group of mapped records in one system call. Returns the next row, and the bytes copied."""
+) -> int:
+    """Copy a group of mapped records in one system call. Returns the bytes copied."""
     row, count, size, end = first, 0, 0, 0
     while row < lengths.size and count < GROUP and size < _GROUP_BYTES:
         file, offset, span = places[row, FILE], places[row, OFFSET], lengths[row] + OVERHEAD
@@ -126,18 +140,16 @@ def _fetch_mapped(
             spans[count, 0], spans[count, 1] = start, span
             count += 1
         row, size, end = row + 1, size + span, start + span
-    if not count:
-        return first, 0
     # The scattered side is the "local" one: the system pins the other's pages, span by span.
     spans[count, 0], spans[count, 1] = to, size
-    return row, call(libc[SAFE_COPY], process, address_of(spans), count, address_of(spans) + 16 * count, 1, 0)
+    return call(libc[SAFE_COPY], process, address_of(spans), count, address_of(spans) + 16 * count, 1, 0)
 
 
 @inline_kernel
-def _fetch_run(
+def _read_run(
     libc: np.ndarray, handles: np.ndarray, places: np.ndarray, lengths: np.ndarray, first: int, to: int
-) -> tuple[int, int]:
-    """Read a record, and those that directly follow it. Returns the next row, and the bytes read."""
+) -> int:
+    """Read a record, and those that directly follow it. Returns the bytes read."""
     file, offset = places[first, FILE], places[first, OFFSET]
     row, size = first + 1, lengths[first] + OVERHEAD
     while row < lengths.size and size < _GROUP_BYTES:
@@ -156,4 +168,4 @@ def _fetch_run(
         done += count
     if descriptor != handles[file, DESCRIPTOR]:
         call(libc[CLOSE], descriptor, 0, 0, 0, 0, 0)
-    return row, done
+    return done

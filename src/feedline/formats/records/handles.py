@@ -4,22 +4,22 @@ Mappings are the fastest for small records, and descriptors for large ones. A pr
 of each, so the files that come too late for both are opened for each read.
 """
 
+import contextlib
 import os
 import resource
 import weakref
+from pathlib import Path
 
 import numpy as np
 
-from feedline.formats.records import faults, libc
+from feedline.formats.records import faults, mappings
 from feedline.formats.records.stores import File
 
 PATH, SIZE, MAPPING, DESCRIPTOR = range(4)  # The columns of the table. A PATH of 0 means not yet attached.
 
-_MOST_MAPPINGS = 30_000  # Linux allows a process 65,530, by default.
 _LARGE_RECORD = 16 << 10
 
 # What all instances hold. Finalizers run at any moment, so there is no lock: each operation is atomic.
-_mappings: dict[int, int] = {}
 _descriptors: set[int] = set()
 
 
@@ -28,20 +28,16 @@ class Handles:
         self.table = np.full((count, 4), (0, 0, 0, -1), np.int64)
         self.files: dict[int, File] = {}
         self._paths: list[np.ndarray] = []
-        self._maps = total_bytes <= min(records * _LARGE_RECORD, _mappable_bytes()) and libc.has_safe_copy()
+        self.maps = mappings.are_supported() and total_bytes <= min(
+            records * _LARGE_RECORD, _mappable_bytes()
+        )
         weakref.finalize(self, _release, self.table).atexit = False
 
     def attach(self, number: int, file: File) -> None:
         row = self.table[number]
         with faults.reading(file.path):
             descriptor = os.open(file.path, os.O_RDONLY)
-        if (
-            self._maps
-            and len(_mappings) < _MOST_MAPPINGS
-            and (address := libc.map_file(descriptor, file.size))
-        ):
-            _mappings[address] = file.size
-            row[MAPPING] = address
+        row[MAPPING] = mappings.add(descriptor, file.size) if self.maps else 0
         if not row[MAPPING] and len(_descriptors) < _limit(resource.RLIMIT_NOFILE) // 4:
             _descriptors.add(descriptor)
             row[DESCRIPTOR] = descriptor
@@ -56,6 +52,8 @@ class Handles:
 def _mappable_bytes() -> int:
     """Past half of the memory, pages get evicted, and each miss in a mapping reads far more than a record."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):  # A container's limit, if it has one.
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(memory // 2, _limit(resource.RLIMIT_AS) // 16)
 
 
@@ -67,7 +65,7 @@ def _limit(kind: int) -> int:
 def _release(table: np.ndarray) -> None:
     for address, descriptor in table[:, [MAPPING, DESCRIPTOR]].tolist():
         if address:
-            libc.unmap(address, _mappings.pop(address))
+            mappings.remove(address)
         if descriptor >= 0:
             _descriptors.remove(descriptor)
             os.close(descriptor)

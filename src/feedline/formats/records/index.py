@@ -44,7 +44,7 @@ _HOP = 8 << 10  # After a record this long, reading only the next header is chea
 @dataclass
 class Index:
     firsts: np.ndarray  # int64[files + 1]: the number of each file's first record, then the total.
-    entries: np.ndarray  # uint64[records]
+    entries: np.ndarray  # int64[records]
     is_plain_local: bool
     checksum: int  # Of the entries.
 
@@ -66,7 +66,7 @@ class Index:
             return None
         if zlib.crc32(firsts.data, plain) != firsts_crc or firsts[-1] != len(entries):
             return None
-        index = cls(firsts, entries.view(np.uint64), bool(plain), entries_crc)
+        index = cls(firsts, entries, bool(plain), entries_crc)
         return index if data.size > _LOADED or index.is_intact() else None
 
 
@@ -165,13 +165,13 @@ def _walk_all(files: Sequence[File], settings: Settings) -> Generator[tuple[np.n
 
 def walk(file: File, name: str, settings: Settings, stop: threading.Event) -> np.ndarray:
     """The entries of a plain local file, which errors call `name`."""
-    parts, offset = [np.empty(0, np.uint64)], 0
+    parts, offset = [np.empty(0, np.int64)], 0
     window = np.empty(min(_READ, file.size), np.uint8)
     with faults.reading(name), open(file.path, "rb", buffering=0) as raw:
         while offset < file.size:
             if stop.is_set():
                 raise Stopped
-            entries = np.empty(min(file.size // OVERHEAD, 1 << 18), np.uint64)
+            entries = np.empty(min(file.size // OVERHEAD, 1 << 18), np.int64)
             pread, limit = libc.functions()[libc.PREAD], settings.max_record_bytes
             count, offset = _walk(pread, raw.fileno(), offset, file.size, limit, window, entries)
             if not count:  # The scanner says what is wrong here.

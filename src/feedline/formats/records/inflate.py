@@ -27,7 +27,7 @@ def inflate(pieces: Iterable[bytes], again: Callable[[], Iterable[bytes]], kind:
         for out in _streams(counted(), kind, isal_zlib):
             done += len(out)
             yield out
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]
         # A call that fails drops its output, good records included. So go there again, and creep up to it.
         try:
             for out in _streams(_creeping(again(), fed), kind, zlib):
@@ -45,6 +45,8 @@ def _streams(pieces: Iterable[Any], kind: str, library: Any) -> Iterator[bytes]:
             if stream is None:
                 if not (piece := bytes(piece).lstrip(b"\0")):  # Archivers pad to a whole block.
                     break
+                if kind == "gzip" and piece[0] != 0x1F:
+                    raise faults.bad_stream(kind, "other bytes follow its end")
                 stream = library.decompressobj(_WINDOW_BITS[kind])
             yield (out := stream.decompress(piece, _OUTPUT))
             if stream.eof:
@@ -57,9 +59,9 @@ def _streams(pieces: Iterable[Any], kind: str, library: Any) -> Iterator[bytes]:
 
 
 def _sliced(pieces: Iterable[bytes]) -> Iterator[memoryview]:
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), _INPUT):
-            yield piece[start : start + _INPUT]
+            yield memoryview(piece)[start : start + _INPUT]
 
 
 def _creeping(pieces: Iterable[bytes], first: int) -> Iterator[memoryview]:

@@ -7,6 +7,7 @@ import os
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from feedline.core.errors import ArgumentError, DataError
@@ -15,6 +16,7 @@ from feedline.formats.records.stores import File, LocalStore, RemoteStore, is_ht
 
 METADATA_SUFFIX = ".feedline.json"
 
+_MOST_MISSING = 100  # Stop looking for shards after this many.
 _SHARD = re.compile(r"(.*-)(\d{5,})(-of-(\d{5,})[^/]*)", re.DOTALL)
 _SHARD_SET = re.compile(r"(.*)@(\d+)(\.[^/]*)?", re.DOTALL)
 _RECORDS_NAME = re.compile(r"(\.(tf_?)?rec(ord)?s?|-of-\d{5,})(\.(gz|gzip|z|zz|zlib))?$", re.IGNORECASE)
@@ -35,7 +37,10 @@ def resolve(files: Any, options: dict[str, Any]) -> list[File]:
     names = [name for name in names if not name.endswith(METADATA_SUFFIX)]
     if not names:
         raise DataError("no record files were given.", "Pass a path, a folder, a glob, or a list of them.")
-    return [file for name in names for file in _expand(name, store_of(name, options))]
+    with ThreadPoolExecutor(16) as pool:  # Each URL costs a round trip.
+        each = pool.map if sum(map(is_url, names)) > 1 else map
+        found = each(lambda name: _expand(name, store_of(name, options)), names)
+        return list(itertools.chain.from_iterable(found))
 
 
 def _name(given: Any) -> str:
@@ -126,15 +131,12 @@ def _shard_set(name: str, stem: str, count: int, suffix: str, store: LocalStore 
     return files
 
 
-_MOST_MISSING = 100
-
-
 def _missing_shards(missing: list[str], count: int) -> DataError:
     names = [os.path.basename(path) for path in missing[:_MOST_MISSING]]
     how_many = f"{'at least ' * (len(names) == _MOST_MISSING)}{len(names)} of {counted(count, 'shard')}"
     return DataError(
         f"{how_many} {'is' if len(names) == 1 else 'are'} missing: {listing(names, 4)}.",
-        "The writer or the copy may not have finished. To read only the shards that exist, pass a list of them.",
+        "The writer or the copy may not have finished. To read the shards that exist, pass a list.",
         path=missing[0],
     )
 

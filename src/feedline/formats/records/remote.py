@@ -24,6 +24,8 @@ def download(file: File, options: dict[str, Any], stop: threading.Event) -> Iter
                 check_unchanged(file, options)
             for piece in fetch(RemoteStore(file.path, options), file, done):
                 done, pauses = done + len(piece), iter(_PAUSES)
+                if done > file.size >= 0:
+                    raise faults.changed(file.path, f"it is now longer than {file.size:,} bytes")
                 yield piece
             if done < file.size:
                 raise ConnectionError("the connection closed early")
@@ -34,7 +36,7 @@ def download(file: File, options: dict[str, Any], stop: threading.Event) -> Iter
             if isinstance(error, FileNotFoundError | PermissionError):
                 raise faults.unreadable(file.path, error) from error
             if (pause := next(pauses, None)) is None or stop.wait(pause):
-                cause = error.__cause__ if isinstance(error, DataError) else error
+                cause = error.__cause__ if isinstance(error, DataError) and error.__cause__ else error
                 raise DataError(
                     f"the download failed {len(_PAUSES) + 1} times at byte {done:,}: {faults.reason(cause)}.",
                     "Check the connection. With local_copy=True, each file is fetched only once.",
@@ -69,7 +71,17 @@ def _response(store: RemoteStore, file: File, start: int) -> Iterator[bytes]:
     request |= {"headers": headers, "auto_decompress": False}
     with store.fs.open(file.path, block_size=0, size=max(file.size, 1), **request) as response:
         unwanted = 0 if response.r.status == 206 else start
-        while piece := response.read(_REQUEST):
+        for piece in _body(response):
             if len(piece) > unwanted:
                 yield piece[unwanted:]
             unwanted = max(unwanted - len(piece), 0)
+
+
+def _body(response: Any) -> Iterator[bytes]:
+    try:
+        while piece := response.read(_REQUEST):
+            yield piece
+    except Exception:
+        # aiohttp withholds what came just before a break. Without it, a poor connection makes no progress.
+        yield b"".join(getattr(response.r.content, "_buffer", ()))
+        raise

@@ -74,16 +74,18 @@ class _Window:
 
     def _extend(self, size: int) -> None:
         filled = len(self.data)
-        if self.content.size >= 0:
-            size = min(size, max(self.content.size - self.offset, filled) + 1)
-        data = buffers.empty(size, np.uint8)
-        data[:filled] = self.data
+        if (left := self.content.size - self.offset) >= filled:
+            size = min(size, left + 1)  # The byte to spare finds the end.
         try:
+            data = buffers.empty(size, np.uint8)
+            data[:filled], self.data = self.data, data
             while filled < size and (count := self.content.readinto(data.data[filled:])):
                 filled += count
         except DataError as error:
             self.failure = error
-        self.data, self.ended = data[:filled], filled < size
+        except MemoryError as error:
+            self.failure = faults.out_of_memory(size, error)
+        self.data, self.ended = self.data[:filled], filled < size
 
 
 class _Scanner:

@@ -51,7 +51,8 @@ def compression_of(head: bytes) -> str | None:
     if head.startswith((b"\x78\x01", b"\x78\x9c", b"\x78\xda")):
         return "zlib"
     try:  # The rarer zlib headers are also common letters.
-        return "zlib" if zlib.decompressobj().decompress(head[:HEAD], HEAD) else None
+        stream = zlib.decompressobj()
+        return "zlib" if stream.decompress(head[:HEAD], HEAD) or stream.eof else None
     except zlib.error:
         return None
 

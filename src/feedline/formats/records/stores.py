@@ -5,7 +5,9 @@ import glob
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError
@@ -20,7 +22,7 @@ class File(NamedTuple):
     size: int  # -1 where a server does not say.
     stamp: int | str  # Changes when the file does.
     # A local file's ctime, which even `cp -p` cannot keep. It outdates what is cached, but as `chmod`
-    # changes it too, it does not stop a run.
+    # changes it too, it does not stop a run. For a remote file with no stamp, the time it was found.
     touched: int = 0
 
     @property
@@ -111,8 +113,10 @@ class RemoteStore:
         # A web server answers for a folder with a page of links.
         if info is None or info["type"] == "directory" or path.endswith("/"):
             return None
-        stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), "")
-        return File(path, -1 if info.get("size") is None else int(info["size"]), stamp)
+        stamp = next((info[key] for key in _STAMPS if info.get(key)), "")
+        stamp = str(stamp.timestamp() if isinstance(stamp, datetime) else stamp)  # Drivers give either.
+        size = -1 if info.get("size") is None else int(info["size"])
+        return File(path, size, stamp, 0 if stamp else time.time_ns())
 
     def listing(self, folder: str) -> list[str] | None:
         with self._asking(folder):

@@ -10,6 +10,7 @@ from typing import Any
 
 from feedline.core.errors import DataError
 from feedline.formats.records.block import Block
+from feedline.formats.records.faults import is_damage
 from feedline.formats.records.scan import WINDOW
 
 _FILES_AHEAD = 3
@@ -44,7 +45,7 @@ def stream(
         while (item := reader.take()) is not None:
             if isinstance(item, Block):
                 yield item
-            elif on_damage and isinstance(item, DataError) and not _is_outage(item):
+            elif on_damage and isinstance(item, DataError) and is_damage(item):
                 on_damage(item)
             else:
                 raise item
@@ -59,11 +60,6 @@ def stream(
             reader.wake()
         for reader in running - {threading.current_thread()}:  # The collector may run on any thread.
             reader.join(max(deadline - time.monotonic(), 0))
-
-
-def _is_outage(error: DataError) -> bool:
-    """Whether the system or the network failed, not the data. Skipping that would drop good records."""
-    return error.__cause__ is not None
 
 
 def _in_turn(files: Iterator[Iterator[Block]], count: int) -> Iterator[Block]:
@@ -151,8 +147,10 @@ class _Reader(threading.Thread):
         return item
 
     def wake(self) -> None:
-        with self.changed:
+        # After a fork, or as Python exits, the thread may be gone with the lock in its hands.
+        if self.is_alive() and self.changed.acquire(timeout=_CLOSING):
             self.changed.notify()
+            self.changed.release()
 
     def _put(self, item: Block | Exception | None) -> None:
         with self.changed:
