@@ -6,7 +6,7 @@ the job. They are called through pointers, so that each is compiled once however
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,18 @@ def job_kernel(function: Callable[[Any], bool]) -> Kernel:
     return Kernel(function, _nrt=False, no_cfunc_wrapper=False)
 
 
-def run_jobs(*stages: tuple[Kernel, np.ndarray]) -> np.ndarray:
-    """For each row, call each stage's kernel on its table's row. Gives the rows at which one declined.
+class Stage(NamedTuple):
+    kernel: Kernel
+    jobs: np.ndarray  # int64[rows, fields]
+    owned: Any = None  # Memory that the jobs' addresses point into.
 
-    The caller keeps alive whatever the tables' addresses point to.
-    """
-    calls = np.array([(_entry(each), table.ctypes.data, table.strides[0]) for each, table in stages])
-    declined = np.zeros(len(stages[0][1]), bool)
+
+def run_jobs(*stages: Stage) -> list[int]:
+    """For each row, do its job of each stage. Gives the rows that a kernel declined, which went no further."""
+    calls = np.array([(_entry(each), jobs.ctypes.data, jobs.strides[0]) for each, jobs, _ in stages])
+    declined = np.zeros(len(stages[0].jobs), bool)
     _run(calls, declined)
-    return declined.nonzero()[0]
+    return declined.nonzero()[0].tolist()
 
 
 @functools.cache

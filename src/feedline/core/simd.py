@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.kernel import Kernel, intrinsic
+from feedline.core.kernel import Kernel, cpu_features, intrinsic
 
 
 class Lanes:
@@ -48,6 +48,20 @@ class Lanes:
     def plus_product(self, left: "Lanes", right: "Lanes") -> "Lanes":
         """`self + left * right` on floats, in one instruction where the CPU has it."""
         return self._call("fmuladd", self._like(left), self._like(right), self.value)
+
+    def dot_pairs(self, first: int, second: int) -> "Lanes":
+        """From int16 lanes, half as many of int32: `first` times each even lane plus `second` times the next."""
+        assert self.count
+        factors = self._new(self.value.type([first, second] * (self.count // 2)))
+        if (
+            self.count == 16 and "avx2" in cpu_features()
+        ):  # LLVM finds this instruction only some of the time.
+            kind = _type("int32", 8)
+            return self._new(
+                _call(self.builder, "x86.avx2.pmadd.wd", kind, [self.value, factors.value]), "int32"
+            )
+        products = self.astype("int32") * factors.astype("int32")
+        return products[range(0, self.count, 2)] + products[range(1, self.count, 2)]
 
     def clip(self, low: int, high: int) -> "Lanes":
         """Signed integers, held between `low` and `high`."""
@@ -223,7 +237,8 @@ def write_int64(address: Lanes, value: Lanes) -> None:
 def _type(dtype: Any, count: int | None) -> Any:
     from llvmlite import ir
 
-    lane = ir.FloatType() if np.dtype(dtype) == np.float32 else ir.IntType(8 * np.dtype(dtype).itemsize)
+    bits = 8 * np.dtype(dtype).itemsize
+    lane = {32: ir.FloatType, 64: ir.DoubleType}[bits]() if np.dtype(dtype).kind == "f" else ir.IntType(bits)
     return ir.VectorType(lane, count) if count else lane
 
 

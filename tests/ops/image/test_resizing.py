@@ -137,7 +137,7 @@ def test_a_mask_can_follow_the_crop():
         (lambda x: resize(x, 0, 4), ArgumentError, "height must be at least 1, not 0"),
         (lambda x: resize(x, (4, 4), 4), ArgumentError, "height must be a scalar"),
         (lambda x: resize(x, 4, 4, method="cubic"), ArgumentError, "Did you mean 'bicubic'"),
-        (lambda x: resize(x[..., 0], 4, 4), ShapeError, r"axis of channels: image\[..., None\]"),
+        (lambda x: resize(x[..., 0], 4, 4), ShapeError, r"Add a channel: image\[..., None\]"),
         (lambda x: resize(b"file", 4, 4), ShapeError, "Decode it first"),
         (lambda x: resize(x.astype(int), 4, 4), ShapeError, "For a mask, pass method='nearest'"),
         (lambda x: resize(x[:0], 4, 4), ShapeError, "has no pixels"),

@@ -52,12 +52,11 @@ class ImageFiles:
         """All the pixels. In uint16, files of 8 bits are scaled to the full range."""
         shapes = np.column_stack([self.sizes, np.full(len(self.sizes), channels)])
         images = RaggedColumn.of(buffers.empty(int(shapes.prod(axis=1).sum()), dtype), shapes)
-        left = np.arange(images.rows)
+        left = list(range(images.rows))
         if images.values.dtype == np.uint8 and self.headers[:, header.SCAN].any():
             targets = images.starts + images.values.ctypes.data
-            _work = decoder.plan(self.headers, whole_boxes(self.sizes), channels, targets)
-            left = run_jobs((decoder.decode_region, self.headers))
-        for row in left.tolist():
+            left = run_jobs(decoder.stage(self.headers, whole_boxes(self.sizes), channels, targets))
+        for row in left:
             images.row(row)[...] = self.decode_by_library(row, channels, dtype)
         return images
 

@@ -1,5 +1,6 @@
 """`fl.image`: ops on images, which are `[height, width, channels]` after any batch or frame axes."""
 
+from feedline.ops.image import fusion  # noqa: F401
 from feedline.ops.image.blur import gaussian_blur
 from feedline.ops.image.boxes import crop_boxes, flip_boxes
 from feedline.ops.image.color import (

@@ -62,6 +62,12 @@ class Decode(Op):
             )
         return Spec(self.dtype, (*data.spec.shape, Dim("height"), Dim("width"), self.channels))
 
+    def lengths(self, node: Node) -> dict[int, Tensor]:
+        """From the header, so that a crop is known before the pixels are."""
+        if self.orient or node.spec.rank != 3:
+            return {}
+        return dict(enumerate(apply(Measure(self.max_pixels), Tensor(node.inputs[0]))))
+
     def run(self, data: Column) -> Column:
         if not data.shapes.shape[1]:
             return self._decode(data)
@@ -100,32 +106,9 @@ class Measure(Op):
         return tuple(map(DenseColumn, ImageFiles(entries(data), self.max_pixels).sizes.T))
 
 
-@dataclass(frozen=True)
-class Sides(Op):
-    """The height and width of an image."""
-
-    def infer(self, image: Node) -> tuple[Spec, ...]:
-        return INTEGER, INTEGER
-
-    def run(self, image: Column) -> tuple[Column, ...]:
-        return tuple(map(DenseColumn, image.shapes[:, -3:-1].T))
-
-
-def is_plain_decode(node: Node) -> bool:
-    """Whether `node` decodes one image to uint8, with the height and width that its header declares."""
-    op = node.op
-    return isinstance(op, Decode) and node.spec.rank == 3 and op.dtype == "uint8" and not op.orient
-
-
-def sides_of(image: Tensor) -> tuple[Tensor, Tensor]:
-    """The height and width, from the header if need be, so that a crop is known before the pixels are."""
-    node = image.node
-    height, width = node.spec.shape[-3:-1]
-    if isinstance(height, int) and isinstance(width, int):
-        return as_tensor(np.int64(height)), as_tensor(np.int64(width))
-    if isinstance(node.op, Decode) and is_plain_decode(node):
-        return apply(Measure(node.op.max_pixels), Tensor(node.inputs[0]))
-    return apply(Sides(), image)
+def sides_of(image: Tensor) -> list[Tensor]:
+    """The height and width, as int64 scalars."""
+    return [as_tensor(np.int64(side) if isinstance(side, int) else side) for side in image.shape[-3:-1]]
 
 
 def _check_one_size(shapes: np.ndarray, firsts: np.ndarray) -> None:

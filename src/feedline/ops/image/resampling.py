@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core.jobs import job_kernel
+from feedline.core.jobs import Stage, job_kernel
 from feedline.core.kernel import Kernel, inline_kernel
 from feedline.core.memory import copy_bytes
 from feedline.core.simd import Lanes, accumulate, interleave, load, routine, store, write_int64
@@ -29,10 +29,9 @@ _LANES = 32
 _FRACTION = 22  # The bits that Pillow keeps of a weight, for uint8.
 
 
-def stages(jobs: np.ndarray) -> tuple[list[tuple[Kernel, np.ndarray]], list[np.ndarray]]:
-    """What `run_jobs` takes to do `jobs`, and the memory that they work in, which the caller keeps."""
+def stages(jobs: np.ndarray) -> list[Stage]:
     if jobs[0, ARITHMETIC] != INTEGERS:
-        return [(_resample, jobs)], [_add_workspace(jobs)]
+        return [_stage(jobs)]
     # Where the first pass is clipped, it shows which axis goes first. This is Pillow's choice, from 13.0 on.
     shrinks = jobs[:, HEIGHT : WIDTH + 1] - jobs[:, NEW_HEIGHT : NEW_WIDTH + 1]
     down_first = shrinks[:, 0] > 2 * shrinks[:, 1].clip(0)
@@ -41,7 +40,7 @@ def stages(jobs: np.ndarray) -> tuple[list[tuple[Kernel, np.ndarray]], list[np.n
     first[:, NEW_WIDTH] = second[:, WIDTH] = np.where(down_first, jobs[:, WIDTH], jobs[:, NEW_WIDTH])
     between = share_source(second)
     first[:, TARGET] = second[:, SOURCE]
-    return [(_resample, first), (_resample, second)], [between, _add_workspace(first), _add_workspace(second)]
+    return [_stage(first), _stage(second, between)]
 
 
 def share_source(jobs: np.ndarray) -> np.ndarray:
@@ -53,14 +52,14 @@ def share_source(jobs: np.ndarray) -> np.ndarray:
     return pixels
 
 
-def _add_workspace(jobs: np.ndarray) -> np.ndarray:
-    """Memory for the taps of both axes, the strip between the passes, and four lines."""
+def _stage(jobs: np.ndarray, source: np.ndarray | None = None) -> Stage:
+    # The workspace holds the taps of both axes, the strip between the passes, and four lines.
     most = jobs.max(axis=0).tolist()
     taps = 4 * (most[HEIGHT] + most[WIDTH]) + 12 * (most[NEW_HEIGHT] + most[NEW_WIDTH])
     strip_and_lines = _ROWS * ((2 * most[WIDTH] + most[NEW_WIDTH] + 1) * most[CHANNELS] + 16)
     work = buffers.empty(taps + strip_and_lines + 16, np.float32)
     jobs[:, WORK] = work.ctypes.data
-    return work
+    return Stage(_resample, jobs, (work, source))
 
 
 @job_kernel

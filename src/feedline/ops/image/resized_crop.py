@@ -17,7 +17,8 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.trace import apply, next_draw, traced
 from feedline.ops.image.decoding import INTEGER, sides_of
-from feedline.ops.image.resizing import as_image, resize_box
+from feedline.ops.image.geometry import as_image
+from feedline.ops.image.resizing import resize_box
 
 _TRIES = 10
 
@@ -38,7 +39,7 @@ def random_resized_crop(
 
     It is `resized_crop` on the result of `random_crop_box`. Straight after `decode`, only the box is decoded.
     """
-    image = as_image(image, "random_resized_crop")
+    image = as_image("random_resized_crop", image)
     return resize_box(
         image, random_crop_box(image, scale=scale, ratio=ratio), height, width, method, antialias
     )
@@ -67,7 +68,7 @@ def random_crop_box(
     """
     key, draw = next_draw()
     op = RandomBox(_range("scale", scale, 0), _range("ratio", ratio, 1e-6), draw)
-    return apply(op, *sides_of(as_image(image, "random_crop_box")), key)
+    return apply(op, *sides_of(as_image("random_crop_box", image)), key)
 
 
 @traced
@@ -86,7 +87,7 @@ def resized_crop(
     """Crop a box, which must lie in the image, and `resize` it to `height` by `width`, in one pass."""
     corner = as_size(top, "top"), as_size(left, "left")
     box = (*corner, as_size(crop_height, "crop_height", 1), as_size(crop_width, "crop_width", 1))
-    return resize_box(as_image(image, "resized_crop"), box, height, width, method, antialias)
+    return resize_box(as_image("resized_crop", image), box, height, width, method, antialias)
 
 
 @dataclass(frozen=True)

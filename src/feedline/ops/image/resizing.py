@@ -1,11 +1,11 @@
 """`resize` and `resize_shorter`, and the op that resizes any box of an image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from feedline.core import arguments, buffers
+from feedline.core import arguments
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.jobs import run_jobs
@@ -15,9 +15,13 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import apply, as_tensor, traced
+from feedline.graph.trace import apply, traced
 from feedline.ops.image import resampling
 from feedline.ops.image.decoding import INTEGER, sides_of
+from feedline.ops.image.geometry import as_image
+from feedline.ops.window.op import allocated
+
+MAX_VALUES = 2**32  # In one element's result.
 
 
 @traced
@@ -33,7 +37,7 @@ def resize(image: Any, height: Any, width: Any, *, method: str = "bilinear", ant
         antialias: If true the result is within one level of Pillow's (whose name for "area" is `BOX`),
             and otherwise within one level of `tf.image.resize`'s.
     """
-    return resize_box(as_image(image, "resize"), (), height, width, method, antialias)
+    return resize_box(as_image("resize", image), (), height, width, method, antialias)
 
 
 @traced
@@ -42,19 +46,9 @@ def resize_shorter(image: Any, size: Any, *, method: str = "bilinear", antialias
 
     The other arguments are those of `resize`.
     """
-    image, size = as_image(image, "resize_shorter"), as_size(size, "size", 1)
+    image, size = as_image("resize_shorter", image), as_size(size, "size", 1)
     height, width = apply(ScaledSides(), *sides_of(image), size)
     return resize_box(image, (), height, width, method, antialias)
-
-
-def as_image(image: Any, verb: str) -> Tensor:
-    image = as_tensor(image)
-    if image.spec.is_bytes:
-        raise ShapeError(f"{verb} takes pixels, not {image.spec}.", "Decode it first: fl.image.decode(x)")
-    if image.ndim < 3:
-        advice = "Give it an axis of channels: image[..., None]" if image.ndim == 2 else ""
-        raise ShapeError(f"{verb} takes an image [height, width, channels], not {image.spec}.", advice)
-    return image
 
 
 def resize_box(
@@ -95,24 +89,29 @@ class Resize(Op):
             raise ShapeError(f"cannot resize {image.spec}, which has no pixels.")
         return Spec(dtype, (*outer, height.size, width.size, channels))
 
+    def lengths(self, node: Node) -> dict[int, Tensor]:
+        return {node.spec.rank - 3 + at: Tensor(size) for at, size in enumerate(node.inputs[1:3])}
+
     def run(self, image: Column, *numbers: Column) -> Column:
         dtype = image.values.dtype
-        if self.method == "nearest" or dtype in (np.uint8, np.float32):
-            return self._resize(image.ragged(), numbers)
-        image = image.packed()
-        floats = self._resize(RaggedColumn.of(image.values.astype(np.float32), image.shapes), numbers)
-        if dtype.kind != "f":
-            floats.values = np.floor(floats.values + 0.5).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-        floats.values = floats.values.astype(dtype)
-        return floats
+        if self.method != "nearest" and dtype not in (np.uint8, np.float32):
+            floats = self.run(replace(image, values=image.values.astype(np.float32)), *numbers)
+            if dtype.kind != "f":
+                floats.values = np.floor(floats.values + 0.5).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            return replace(floats, values=floats.values.astype(dtype))
+        image = image.ragged()
+        jobs = self.jobs_on(image, numbers)
+        resized = allocate(jobs, resized_shapes(image.shapes, jobs), dtype)
+        run_jobs(*resampling.stages(jobs))
+        return resized
 
-    def plan(
+    def jobs(
         self, boxes: np.ndarray, channels: Any, floats: bool, height: Column, width: Column
     ) -> np.ndarray:
         """A job for each box, which lacks only its addresses and strides."""
         jobs = np.zeros((len(boxes), resampling.FIELDS), np.int64)
         jobs[:, resampling.HEIGHT : resampling.WIDTH + 1] = boxes[:, 2:]
-        jobs[:, resampling.CHANNELS] = channels
+        jobs[:, resampling.FRAMES], jobs[:, resampling.CHANNELS] = 1, channels
         jobs[:, resampling.NEW_HEIGHT] = height.dense().values
         jobs[:, resampling.NEW_WIDTH] = width.dense().values
         # A cubic overshoots at edges, and Pillow clips that between its passes, which can move many levels.
@@ -125,20 +124,18 @@ class Resize(Op):
         )
         return jobs
 
-    def _resize(self, image: RaggedColumn, numbers: tuple[Column, ...]) -> Column:
+    def jobs_on(self, image: RaggedColumn, numbers: tuple[Column, ...]) -> np.ndarray:
+        """Jobs that read from `image`, and lack only their targets."""
         item, shapes = image.values.itemsize, image.shapes
         floats = self.method != "nearest" and item == 4  # For "nearest", each byte of a value is a channel.
         boxes, pixel = boxes_in(shapes[:, -3:-1], numbers[2:]), shapes[:, -1] * item
-        jobs = self.plan(boxes, pixel // 4 if floats else pixel, floats, *numbers[:2])
+        jobs = self.jobs(boxes, pixel // 4 if floats else pixel, floats, *numbers[:2])
         jobs[:, resampling.ROW_BYTES] = row_bytes = shapes[:, -2] * pixel
         jobs[:, resampling.FRAME_BYTES] = shapes[:, -3] * row_bytes
         jobs[:, resampling.FRAMES] = shapes[:, :-3].prod(axis=1)
         corners = image.starts * item + boxes[:, 0] * row_bytes + boxes[:, 1] * pixel
         jobs[:, resampling.SOURCE] = corners + image.values.ctypes.data
-        resized = allocate(jobs, shapes, image.values.dtype)
-        stages, _work = resampling.stages(jobs)
-        run_jobs(*stages)
-        return resized.dense() if resized.is_uniform else resized
+        return jobs
 
 
 def boxes_in(sides: np.ndarray, box: tuple[Column, ...]) -> np.ndarray:
@@ -149,19 +146,29 @@ def boxes_in(sides: np.ndarray, box: tuple[Column, ...]) -> np.ndarray:
     if wrong.any():
         row = int(wrong.any(axis=1).argmax())
         (top, left, height, width), image = boxes[row].tolist(), "an image of {} by {}".format(*sides[row])
-        if not sides[row].all():
-            raise GuardError(f"cannot resize {image}, which has no pixels.", row=row)
+        if not height * width:
+            raise GuardError(f"cannot resize an image of {height} by {width}, which has no pixels.", row=row)
         raise GuardError(
             f"a crop of {height} by {width} at ({top}, {left}) does not fit in {image}.", row=row
         )
     return boxes
 
 
-def allocate(jobs: np.ndarray, shapes: np.ndarray, dtype: Any) -> RaggedColumn:
-    """Room for the results of resizing images of `shapes`. It becomes the target of the `jobs`."""
+def resized_shapes(shapes: np.ndarray, jobs: np.ndarray) -> np.ndarray:
+    """What `jobs` make of images of these shapes."""
     shapes = shapes.copy()
     shapes[:, -3:-1] = jobs[:, resampling.NEW_HEIGHT : resampling.NEW_WIDTH + 1]
-    total = shapes.prod(axis=1, dtype=float).sum()  # In floats, as sizes from a record could overflow.
-    resized = RaggedColumn.of(buffers.empty(int(total), dtype), shapes)
-    jobs[:, resampling.TARGET] = resized.starts * resized.values.itemsize + resized.values.ctypes.data
+    counts = np.maximum(shapes, 1).prod(axis=1, dtype=float)  # Sizes read from a record could overflow.
+    if counts.max() > MAX_VALUES:
+        row = int((counts > MAX_VALUES).argmax())
+        problem = f"cannot resize to the shape {shapes[row].tolist()}: the limit is {MAX_VALUES:,} values."
+        raise GuardError(problem, row=row)
+    return shapes
+
+
+def allocate(jobs: np.ndarray, shapes: np.ndarray, dtype: Any) -> Column:
+    """Room for the results, which becomes the target of the `jobs`."""
+    resized = allocated(shapes, np.dtype(dtype))
+    sizes = resized.sizes * resized.values.itemsize
+    jobs[:, resampling.TARGET] = sizes.cumsum() - sizes + resized.values.ctypes.data
     return resized

@@ -1,12 +1,26 @@
 """From coefficients to pixels, with the integer arithmetic of libjpeg's accurate path."""
 
+from collections.abc import Callable
 from itertools import product
 
 from feedline.core.kernel import inline_kernel
-from feedline.core.simd import Lanes, interleave, load, read_byte, routine, shuffle, store, write_int16
+from feedline.core.simd import Lanes, interleave, join, load, read_byte, routine, store, write_int16
 
 LANES = 16  # Lines are worked on in whole vectors, so each needs this much room after its end.
 _PRECISION = 13
+# What each frequency adds to the first four samples: 2**13 * sqrt(2) * cos((2 * sample + 1) * frequency * pi / 16),
+# give or take 1, as libjpeg's factored form rounds its constants before it sums them.
+_WEIGHTS = (
+    (8192, 8192, 8192, 8192),
+    (11363, 9633, 6437, 2260),
+    (10703, 4433, -4433, -10703),
+    (9633, -2259, -11362, -6436),
+    (8192, -8192, -8192, 8192),
+    (6437, -11362, 2261, 9633),
+    (4433, -10704, 10704, -4433),
+    (2260, -6436, 9633, -11363),
+)
+_PAIRS = (0, 4), (2, 6), (1, 3), (5, 7)
 # A file holds a block's coefficients diagonal by diagonal, going up one and down the next.
 _ZIGZAG = sorted(product(range(8), repeat=2), key=lambda place: (sum(place), place[1 - sum(place) % 2]))
 
@@ -16,10 +30,12 @@ def inverse_dct(block: Lanes, quantisers: Lanes, target: Lanes, stride: Lanes) -
     """Turn 64 coefficients into 8 rows of 8 samples, and leave the block as zeros for the next one."""
     scaled = load(block, "int16", 64) * load(quantisers, "uint8", 64).astype("int16")
     store(block, block.full(0, "int16", 64))
-    rows = [scaled[(_ZIGZAG.index((row, column)) for column in range(8))] for row in range(8)]
-    rows = _transform([row.astype("int32") for row in rows], _PRECISION - 2, 0)
-    columns = [column.clip(0, 255) for column in _transform(_transpose(rows), _PRECISION + 5, 128)]
-    samples = interleave([_packed(columns[:4]), _packed(columns[4:])])
+    rows = _transform(scaled, lambda row, column: _ZIGZAG.index((row, column)), _PRECISION - 2, 0)
+    narrowed = rows.clip(-(2**15), 2**15 - 1).astype("int16")
+    columns = _transform(narrowed, lambda column, row: 8 * row + column, _PRECISION + 5, 128)
+    samples = columns.clip(0, 255).astype("uint8")[
+        (8 * column + row for row, column in product(range(8), repeat=2))
+    ]
     for row in range(8):
         store(target + stride * row, samples.view("int64")[[row]])
 
@@ -29,43 +45,21 @@ def _packed(parts: list[Lanes]) -> Lanes:
     return parts[0] if len(parts) == 1 else parts[0] | _packed(parts[1:]) << 8
 
 
-def _transform(x: list[Lanes], shift: int, level: int) -> list[Lanes]:
-    """The 8-point inverse DCT of Loeffler, Ligtenberg and Moschytz, in each lane."""
+def _transform(values: Lanes, place: Callable[[int, int], int], shift: int, level: int) -> Lanes:
+    """Eight inverse DCTs side by side. `place(frequency, which)` finds an input, and the results are in that order."""
+    pairs = {pair: values[(place(each, which) for which in range(8) for each in pair)] for pair in _PAIRS}
 
-    def times(lanes: Lanes, factor: float) -> Lanes:
-        return lanes * round(factor * 2**_PRECISION)
+    def part(sample: int, pair: tuple[int, int]) -> Lanes:
+        return pairs[pair].dot_pairs(*(_WEIGHTS[frequency][sample] for frequency in pair))
 
-    offset = (level << shift) + (1 << shift - 1)
-    total, difference = ((each << _PRECISION) + offset for each in (x[0] + x[4], x[0] - x[4]))
-    turned = times(x[2] + x[6], 0.541196100)
-    wide, narrow = turned + times(x[2], 0.765366865), turned - times(x[6], 1.847759065)
-    even = [total + wide, difference + narrow, difference - narrow, total - wide]
-
-    shared = times(x[1] + x[3] + x[5] + x[7], 1.175875602)
-    x17, x35 = times(x[1] + x[7], 0.899976223), times(x[3] + x[5], 2.562915447)
-    x37, x15 = shared - times(x[3] + x[7], 1.961570560), shared - times(x[1] + x[5], 0.390180644)
-    odd = [
-        times(x[1], 1.501321110) - x17 + x15,
-        times(x[3], 3.072711026) - x35 + x37,
-        times(x[5], 2.053119869) - x35 + x15,
-        times(x[7], 0.298631336) - x17 + x37,
-    ]
-    pairs = list(zip(even, odd, strict=True))
-    return [a + b >> shift for a, b in pairs] + [a - b >> shift for a, b in reversed(pairs)]
-
-
-def _transpose(rows: list[Lanes]) -> list[Lanes]:
-    """Three rounds, each of which swaps one bit of the row's number with that bit of the lane's."""
-    for bit in (1, 2, 4):
-        rows = [
-            shuffle(
-                rows[row & ~bit],
-                rows[row | bit],
-                ((8 if lane & bit else 0) + (lane & ~bit | row & bit) for lane in range(8)),
-            )
-            for row in range(8)
-        ]
-    return rows
+    # The second half of the samples mirrors the first, with the odd frequencies negated.
+    flat = [part(sample, (0, 4)) + ((level << shift) + (1 << (shift - 1))) for sample in range(2)]
+    curved = [part(sample, (2, 6)) for sample in range(2)]
+    even = [flat[0] + curved[0], flat[1] + curved[1], flat[1] - curved[1], flat[0] - curved[0]]
+    odd = [part(sample, (1, 3)) + part(sample, (5, 7)) for sample in range(4)]
+    return (
+        join([even[at] + odd[at] for at in range(4)] + [even[at] - odd[at] for at in (3, 2, 1, 0)]) >> shift
+    )
 
 
 @inline_kernel

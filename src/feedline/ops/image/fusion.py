@@ -1,0 +1,135 @@
+"""Rewrites that take each image through decode, crop, resize and a window before starting on the next.
+
+Only the crop is decoded, one image's pixels exist at a time, and each step finds them in the CPU's cache.
+The window stands for whatever follows the resize: flips, crops, normalising and transposes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from feedline.core import buffers
+from feedline.core.column import Column, RaggedColumn, entries
+from feedline.core.jobs import Stage, run_jobs
+from feedline.formats.images.files import ImageFiles
+from feedline.formats.images.jpeg import decoder
+from feedline.graph.node import Node
+from feedline.graph.op import Op
+from feedline.graph.program import last_rewrite
+from feedline.graph.trace import constant
+from feedline.ops.image import resampling
+from feedline.ops.image.decoding import Decode
+from feedline.ops.image.resizing import Resize, allocate, boxes_in, resized_shapes
+from feedline.ops.window import copying
+from feedline.ops.window.axes import TAKE, Axis, Ref, whole
+from feedline.ops.window.op import Window
+
+
+@last_rewrite
+def resize_a_crop_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
+    """A crop before a resize becomes the box that it reads."""
+    if not isinstance(node.op, Resize) or len(node.inputs) > 3 or is_shared(crop := node.inputs[0]):
+        return None
+    window = crop.op
+    if (
+        not isinstance(window, Window)
+        or window.hidden
+        or window.table
+        or not all(map(_is_crop, window.axes[-3:-1]))
+    ):
+        return None
+    uncropped = [*window.axes[:-3], *(Axis(axis.source) for axis in window.axes[-3:-1]), window.axes[-1]]
+    if uncropped != whole(crop.inputs[0].spec.rank):
+        return None
+    (top, height, _), (left, width, _) = (axis.steps[0].numbers for axis in window.axes[-3:-1])
+    box = [
+        crop.inputs[n.index] if isinstance(n, Ref) else constant(np.int64(n))
+        for n in (top, left, height, width)
+    ]
+    return replace(node, inputs=(crop.inputs[0], *node.inputs[1:], *box))
+
+
+@last_rewrite
+def decode_only_the_box(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
+    if not isinstance(node.op, Resize) or is_shared(image := node.inputs[0]):
+        return None
+    if (
+        not isinstance(image.op, Decode)
+        or image.spec.rank != 3
+        or image.spec.dtype != np.uint8
+        or image.op.orient
+    ):
+        return None
+    return replace(
+        node, op=OnePass(node.op, len(node.inputs), image.op), inputs=(*image.inputs, *node.inputs[1:])
+    )
+
+
+@last_rewrite
+def resize_into_the_window(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
+    if not isinstance(node.op, Window) or is_shared(image := node.inputs[0]):
+        return None
+    before = image.op
+    if isinstance(before, Resize) and image.spec.dtype == np.uint8:
+        before = OnePass(before, len(image.inputs))
+    if not isinstance(before, OnePass) or before.window:
+        return None
+    return replace(node, op=replace(before, window=node.op), inputs=(*image.inputs, *node.inputs[1:]))
+
+
+@dataclass(frozen=True, eq=False)
+class OnePass(Op):
+    """Its inputs are those of `resize`, with the file for the image if it decodes, and then the window's others."""
+
+    resize: Resize
+    resize_inputs: int
+    decode: Decode | None = None
+    window: Window | None = None
+
+    def describe(self, node: Node) -> str:
+        names = ["decode"] * bool(self.decode) + ["crop"] * (self.resize_inputs > 3) + ["resize"]
+        return (
+            f"{', '.join(names + list(self.window.names if self.window else ()))}: one pass over each image"
+        )
+
+    def run(self, source: Column, *others: Column) -> Column:
+        numbers, window_inputs = others[: self.resize_inputs - 1], others[self.resize_inputs - 1 :]
+        if self.decode is None:
+            source = source.ragged()
+            out, stages = self._stages(self.resize.jobs_on(source, numbers), source.shapes, window_inputs)
+            run_jobs(*stages)
+            return out
+        files, channels = ImageFiles(entries(source), self.decode.max_pixels), self.decode.channels
+        boxes = boxes_in(files.sizes, numbers[2:])
+        jobs = self.resize.jobs(boxes, channels, False, *numbers[:2])
+        pixels = resampling.share_source(jobs)
+        out, stages = self._stages(jobs, np.full((source.rows, 3), channels), window_inputs)
+        for row in run_jobs(decoder.stage(files.headers, boxes, channels, pixels.ctypes.data), *stages):
+            top, left, height, width = boxes[row].tolist()
+            crop = files.decode_by_library(row, channels)[top : top + height, left : left + width]
+            pixels[: crop.size].reshape(crop.shape)[...] = crop
+            run_jobs(*(stage._replace(jobs=stage.jobs[row : row + 1]) for stage in stages))
+        return out
+
+    def _stages(
+        self, jobs: np.ndarray, shapes: np.ndarray, inputs: tuple[Column, ...]
+    ) -> tuple[Column, list[Stage]]:
+        """Room for the result, and the stages from the resize on that fill it."""
+        shapes = resized_shapes(shapes, jobs)
+        if self.window is None:
+            return allocate(jobs, shapes, np.uint8), resampling.stages(jobs)
+        resized = buffers.empty(int(shapes.prod(axis=1).max()), np.uint8)
+        jobs[:, resampling.TARGET] = resized.ctypes.data
+        columns = (RaggedColumn(resized, shapes, np.zeros(len(jobs), np.int64)), *inputs)
+        out = self.window.allocate(columns, resized.dtype)
+        plan = self.window.plan(columns, out.values.itemsize)
+        copies, sizes = np.zeros((len(jobs), copying.TARGET + 1), np.int64), out.sizes * out.values.itemsize
+        copies[:, copying.PLAN : copying.UNIT] = plan.address, 0, 1, resized.ctypes.data
+        copies[:, copying.FIRST_ROW] = np.arange(len(jobs))
+        copies[:, copying.TARGET] = sizes.cumsum() - sizes + out.values.ctypes.data
+        return out, [*resampling.stages(jobs), Stage(copying.copy_rows, copies, (plan, resized))]
+
+
+def _is_crop(axis: Axis) -> bool:
+    return [(step.kind, step.numbers[2:], step.pads) for step in axis.steps] == [(TAKE, (1,), False)]

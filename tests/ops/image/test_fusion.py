@@ -1,0 +1,125 @@
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import feedline as fl
+from feedline.core import buffers
+from feedline.core.errors import DataError
+from feedline.core.spec import Spec
+from feedline.core.values import to_column
+from feedline.graph.function import Graph
+from feedline.ops.image.decoding import Decode
+
+image = fl.image
+MEAN, STD = (124, 116, 104), (58, 57, 57)
+
+
+def encoded(height, width, kind="JPEG", mode="RGB", **options):
+    file = io.BytesIO()
+    pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
+    Image.fromarray(pixels).convert(mode).save(file, kind, **options)
+    return file.getvalue()
+
+
+FILES = [
+    encoded(60, 81),
+    encoded(75, 50, subsampling=0),
+    encoded(41, 47, "PNG"),
+    encoded(90, 33, subsampling=1, restart_marker_blocks=3),
+    encoded(52, 64, progressive=True),
+    encoded(33, 35, mode="L"),
+    encoded(48, 48, mode="CMYK"),
+]
+
+
+def programs(fn):
+    plain = Graph.identity({"image": Spec("bytes[]")}).then(lambda ex: fn(ex["image"]), "key").whole
+    return plain, plain.optimized()
+
+
+def run(program, files):
+    keys = to_column(np.arange(len(files), dtype=np.uint64), Spec("uint64[]"))
+    columns = {0: to_column(files, Spec("bytes[]")), "key": keys}
+    results = program.run(len(files), [columns[node.op.slot] for node in program.inputs])
+    return [column.row(row) for column in results for row in range(len(files))]
+
+
+def train(data, **options):
+    crop = image.random_resized_crop(image.decode(data), 24, 28, **options)
+    return image.normalize(image.random_flip(crop), MEAN, STD).transpose(2, 0, 1)
+
+
+def evaluate(data):
+    return image.normalize(image.center_crop(image.resize_shorter(image.decode(data), 32), 28, 28), MEAN, STD)
+
+
+def two_views(data):
+    pixels = image.decode(data)
+    return tuple(image.random_flip(image.random_resized_crop(pixels, 16, 16)) for _ in range(2))
+
+
+@pytest.mark.parametrize(
+    ("fn", "start", "decodes"),
+    [
+        (train, "decode, crop, resize, random_flip", 0),
+        (lambda x: train(x, antialias=False), "decode, crop, resize, random_flip", 0),
+        (lambda x: train(x, method="bicubic"), "decode, crop, resize, random_flip", 0),
+        (lambda x: train(x, method="nearest"), "decode, crop, resize, random_flip", 0),
+        (evaluate, "decode, resize, center_crop", 0),
+        (lambda x: image.resize_shorter(image.decode(x, 1), 20), "decode, resize:", 0),
+        (lambda x: image.flip(image.resize_shorter(image.decode(x, 4), 20)), "decode, resize, flip", 0),
+        (
+            lambda x: image.crop_or_pad(image.resize_shorter(image.decode(x), 20), 30, 30),
+            "decode, resize, crop_",
+            0,
+        ),
+        (
+            lambda x: image.resize(image.random_crop(image.decode(x), 20, 30), 9, 9),
+            "decode, crop, resize:",
+            0,
+        ),
+        (lambda x: image.resize(image.decode(x)[5:-4, 20:], 9, 9), "decode, crop, resize:", 0),
+        (lambda x: image.flip(image.resize(image.decode(x)[1::2, 1:], 9, 9)), "resize, flip", 1),
+        (lambda x: image.flip(image.resize(image.decode(x)[1:, 1:].swapaxes(0, 1), 9, 9)), "resize, flip", 1),
+        (
+            lambda x: image.flip(image.resize(image.crop_or_pad(image.decode(x), 70, 70), 9, 9)),
+            "resize, flip",
+            1,
+        ),
+        (lambda x: image.flip(image.resize(image.decode(x, orient=True), 9, 9)), "resize, flip", 1),
+        (lambda x: image.flip(image.resize(image.decode(np.stack([x, x])), 9, 9)), "resize, flip", 1),
+        (two_views, "crop, resize, random_flip", 1),
+    ],
+)
+def test_fused_results_are_identical(fn, start, decodes):
+    plain, fused = programs(fn)
+    assert fused.fusions()[-1].startswith(start) and fused.fusions()[-1].endswith("one pass over each image")
+    assert sum(isinstance(node.op, Decode) for node in fused.steps) == decodes
+    for ours, expected in zip(run(fused, FILES), run(plain, FILES), strict=True):
+        np.testing.assert_array_equal(ours, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "ending", [b"", b"\xff\xd9", b"\xff\x00" * 400 + b"\xff\xd9"], ids=["cut", "closed", "garbled"]
+)
+def test_damage_below_the_crop_fails_alike(ending):
+    files = [FILES[0], encoded(200, 64)[:-500] + ending]
+    for program in programs(lambda x: image.resized_crop(image.decode(x), 0, 0, 8, 8, 4, 4)):
+        with pytest.raises(DataError, match="the JPEG is damaged") as caught:
+            run(program, files)
+        assert (caught.value.row, caught.value.feature) == (1, "image")
+
+
+def test_memory_is_that_of_one_image():
+    _, fused = programs(train)
+    files = [encoded(600, 600, quality=1)] * 32
+    run(fused, files[:1])
+    buffers.release()
+    tracemalloc.start()
+    run(fused, files)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5 * 600 * 600 * 3
