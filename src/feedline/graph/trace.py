@@ -30,7 +30,7 @@ from feedline.graph.tensor import IMPLEMENTATIONS, Tensor
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SMALL = 256  # Equal constants of up to this many values are one node.
+_SMALL = 256  # Up to this many values, equal constants are one node, and a list is summarised in full.
 
 
 @dataclass
@@ -164,7 +164,7 @@ def keep_guard(checked: Tensor) -> Tensor:
 
 def _build(op: Op, inputs: tuple[Node, ...]) -> Node | tuple[Node, ...]:
     for node in inputs:
-        _check_accepts(op, node.spec)
+        check_accepts(op, node.spec)
     inferred, origin = op.infer(*inputs), Origin.here()
     feature = next((node.feature for node in inputs if node.feature), None)
     specs = inferred if isinstance(inferred, tuple) else (inferred,)
@@ -216,10 +216,13 @@ def _real(result: Any) -> Any:
             "Return it from the function that map is given, and read it from the dataset.",
         )
     value = to_values(result.node.op.row, result.spec)[0]
+    if result.weak:
+        return value.item()
     return np.require(value, requirements="W") if isinstance(value, np.ndarray) else value
 
 
-def _check_accepts(op: Op, spec: Spec) -> None:
+def check_accepts(op: Op | type[Op], spec: Spec) -> None:
+    """Refuse byte strings and `fl.Ragged` leaves, unless `op` takes them."""
     if spec.is_nested and op.takes != "anything":
         raise TraceError(
             f"this op cannot take {spec}, whose rows differ in length.",
@@ -234,22 +237,31 @@ def _check_accepts(op: Op, spec: Spec) -> None:
 
 def _holds_traced(values: Any) -> bool:
     if isinstance(values, list | tuple):
-        return any(map(_holds_traced, values))
+        return not _is_plain(values) and any(map(_holds_traced, values))
     return isinstance(values, Tensor | Dim)
+
+
+def _is_plain(values: Any) -> bool:
+    """Whether a list holds Python's scalars alone. It is quick, as vocabularies are long."""
+    return set(map(type, values)) <= {str, bytes, int, float}
 
 
 def _summary(value: Any) -> str:
     """Text that differs when an argument's value does, and is the same in every process."""
     if isinstance(value, list | tuple):
+        if len(value) > _SMALL and _is_plain(value):
+            return hashlib.sha256(repr(list(value)).encode()).hexdigest()
         return f"({','.join(map(_summary, value))})"
     if isinstance(value, dict):
-        return _summary(list(value.items()))
+        return _summary([list(value), list(value.values())])
+    if isinstance(value, set | frozenset):
+        return _summary(sorted(map(repr, value)))
     if isinstance(value, slice):
         return _summary((value.start, value.stop, value.step))
     if isinstance(value, np.ndarray | np.generic) and value.dtype != BYTES:
         return hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, np.ndarray | Ragged):
         return _summary(value.tolist())
-    if isinstance(value, str | bytes | int | float | np.dtype | None):
+    if isinstance(value, str | bytes | int | float | range | np.dtype | None):
         return str(value)
     return "traced" if isinstance(value, Tensor | Dim) else getattr(value, "__name__", type(value).__name__)

@@ -1,16 +1,18 @@
 """What ops that work along some axes share: checking those axes, and running on ragged rows at once."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline.core import arguments
 from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
-from feedline.core.errors import DataError, ShapeError, TraceError
+from feedline.core.errors import ShapeError, TraceError
 from feedline.core.kernel import inline_kernel
 from feedline.core.memory import copy_bytes
 from feedline.core.spec import Spec
 from feedline.graph.op import Op
+from feedline.ops.broadcasting import Flat
 
 
 class OnLastAxes(Op):
@@ -40,13 +42,16 @@ class OnLastAxes(Op):
         if not (total := counts.sum()):
             return Op.run(self, *shared)
         arrays = [c.packed().values.reshape(total, *s[0, lead:]) for c, s in zip(shared, shapes, strict=True)]
-        try:
-            out = self.compute(*arrays)
-        except DataError as error:
-            error.row = int(counts.cumsum().searchsorted(error.row or 0, "right"))
-            raise
-        tails = np.full((len(counts), out.ndim - 1), out.shape[1:], np.int64)
-        return RaggedColumn.of(np.ravel(out), np.hstack([shapes[0][:, :lead], tails]), shared[0].items)
+        return Flat(arrays, shapes[0][:, :lead], counts).run(self.compute, shared[0].items)
+
+
+@dataclass(frozen=True)
+class AlongAxis(OnLastAxes):
+    axis: int  # Counted from the end.
+
+    @property
+    def core(self) -> int:
+        return -self.axis
 
 
 def one_axis(axis: Any, spec: Spec, added: int = 0) -> int:
@@ -82,6 +87,21 @@ def runs_of(column: Column) -> RaggedColumn:
         starts = np.zeros(column.rows, np.int64)
         return RaggedColumn(np.ravel(column.values[:1]), column.shapes, starts, column.items)
     return column.ragged()
+
+
+def padded_vectors(column: Column, *, largest: bool) -> tuple[np.ndarray, np.ndarray] | None:
+    """Rows of rank 1 as a matrix, filled up with the dtype's largest or least value, and the mask of theirs.
+
+    Gives None for other rows, and where the matrix would be mostly filling.
+    """
+    sizes, dtype = column.sizes, column.values.dtype
+    if column.shapes.shape[1] != 1 or dtype.kind == "c" or sizes.max() > 4 * sizes.mean() + 16:
+        return None
+    ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (False, True)
+    valid = np.arange(sizes.max()) < sizes[:, None]
+    values = np.full(valid.shape, ((-np.inf, np.nan) if dtype.kind == "f" else ends)[largest], dtype)
+    values[valid] = column.packed().values
+    return values, valid
 
 
 def column_of(values: np.ndarray, shapes: np.ndarray, items: Column | None = None) -> Column:

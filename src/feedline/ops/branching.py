@@ -122,7 +122,8 @@ def _switch(verb: str, index: Tensor, functions: dict[str, Callable[..., Any]], 
     chosen = apply(Switch(programs, tuple(tree.leaves(specs))), index, *map(Tensor, slots))
     if any(guards):
         keep_guard(chosen[0])
-    return tree.like(specs, chosen)
+    weak = [all(x.weak for x in leaves) for leaves in zip(*map(tree.leaves, results.values()), strict=True)]
+    return tree.like(specs, [Tensor(x.node, is_weak) for x, is_weak in zip(chosen, weak, strict=True)])
 
 
 def _joined(verb: str, results: dict[str, Tree]) -> tuple[list[list[Node]], Tree]:

@@ -4,15 +4,17 @@ Only a size that is known to be 1 is stretched. An unknown size has to equal the
 """
 
 import functools
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core import dim
-from feedline.core.column import Column
+from feedline.core.column import Column, RaggedColumn
 from feedline.core.dim import Size
-from feedline.core.errors import ShapeError
+from feedline.core.errors import DataError, ShapeError
 from feedline.core.spec import Spec
 from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor
@@ -22,11 +24,23 @@ _LONGEST_PATTERN = 1 << 14
 
 
 class Flat(NamedTuple):
-    """Ragged rows as arrays that broadcast: the axes that vary are merged with the axis of rows."""
+    """Ragged rows as arrays: the leading axes, which vary, are merged with the axis of rows."""
 
     arrays: list[np.ndarray]
-    shapes: np.ndarray  # Of the result's rows.
+    leading: np.ndarray  # Each row's sizes on those axes.
     counts: np.ndarray  # How much of the merged axis each row takes.
+
+    def run(self, compute: Callable[..., np.ndarray], items: Column | None) -> RaggedColumn:
+        try:
+            out = compute(*self.arrays)
+        except DataError as error:
+            error.row = int(self.counts.cumsum().searchsorted(error.row or 0, "right"))
+            raise
+        rows, lead = self.leading.shape
+        shapes = np.empty((rows, lead + out.ndim - 1), np.int64)
+        shapes[:, :lead], shapes[:, lead:] = self.leading, out.shape[1:]
+        starts = (self.counts.cumsum() - self.counts) * math.prod(out.shape[1:])
+        return RaggedColumn(np.ravel(out), shapes, starts, items)
 
 
 def broadcast_shape(specs: Sequence[Spec], name: str = "this op", core: int = 0) -> list[Size]:
@@ -82,23 +96,29 @@ def aligned(arrays: Sequence[np.ndarray]) -> tuple[tuple[int, ...], list[np.ndar
 
 def flattened(columns: Sequence[Column]) -> Flat | None:
     """Ragged columns for one NumPy call, unless one is stretched along just some of the axes that vary."""
-    rank = max(column.shapes.shape[1] for column in columns)
-    each = [_with_rank(column.shapes, rank) for column in columns]
-    shapes = functools.reduce(lambda a, b: np.where(a == 1, b, a), each)
-    lead = max(np.flatnonzero((own != own[0]).any(axis=0)).max(initial=0) for own in each) + 1
-    counts = shapes[:, :lead].prod(axis=1)
-    arrays = []
-    for column, own in zip(columns, each, strict=True):
-        trail = own[0, lead:].tolist()
-        if (own[:, :lead] == 1).all():
-            values = column.dense().values.reshape(column.rows, *trail)
-            same = column.rows > 1 and values.strides[0] == 0
-            arrays.append(values[:1] if same else values.repeat(counts, axis=0))
-        elif (own[:, :lead] == shapes[:, :lead]).all():
-            arrays.append(column.packed().values.reshape(counts.sum(), *trail))
+    is_ragged = [not column.is_uniform for column in columns]
+    ragged = list(itertools.compress(columns, is_ragged))
+    model = ragged[0].shapes
+    rank = lead = model.shape[1]
+    while lead > 1 and all(c.shapes.shape[1] == rank and _is_fixed(c.shapes[:, lead - 1]) for c in ragged):
+        lead -= 1
+    counts = model[:, 0] if lead == 1 else model[:, :lead].prod(axis=1)
+    total, arrays = counts.sum(), []
+    for column, varies in zip(columns, is_ragged, strict=True):
+        own = column.row(0).shape
+        if varies and len(own) == rank and column.shapes[:, :lead].tobytes() == model[:, :lead].tobytes():
+            arrays.append(column.packed().values.reshape(total, *own[lead:]))
+        elif not varies and len(own) <= rank and set((own := (1,) * (rank - len(own)) + own)[:lead]) == {1}:
+            values = column.dense().values
+            values = values.repeat(counts, axis=0) if values.strides[0] else values[:1]
+            arrays.append(values.reshape(len(values), *own[lead:]))
         else:
             return None
-    return Flat(arrays, shapes, counts)
+    return Flat(arrays, model[:, :lead], counts)
+
+
+def _is_fixed(sizes: np.ndarray) -> bool:
+    return sizes.tobytes() == sizes[:1].tobytes() * len(sizes)
 
 
 def _lengthened(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -109,11 +129,6 @@ def _lengthened(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if shape[-2] * shape[-1] <= _LONGEST_PATTERN:
             return np.ascontiguousarray(np.broadcast_to(x[:1], (1, *pattern)))
     return x
-
-
-def _with_rank(shapes: np.ndarray, rank: int) -> np.ndarray:
-    missing = rank - shapes.shape[1]
-    return np.hstack([np.ones((len(shapes), missing), np.int64), shapes]) if missing else shapes
 
 
 def _purpose(specs: Sequence[Spec], name: str) -> str:

@@ -41,7 +41,8 @@ class IsIn(Elementwise):
     members: np.ndarray
 
     def fill(self, out: np.ndarray, x: np.ndarray) -> None:
-        out[...] = np.isin(x, self.members)
+        # For a few members, "sort" compares with each in turn, which beats a table.
+        out[...] = np.isin(x, self.members, kind="sort" if self.members.size < 10 else None)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
-from feedline.core.errors import DataError, GuardError, ShapeError
+from feedline.core.column import Column, DenseColumn, share_items
+from feedline.core.errors import GuardError, ShapeError
 from feedline.core.spec import BYTES, Spec, as_dtype, dtype_name
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor, unsupported
-from feedline.graph.trace import apply, as_tensor, implements
+from feedline.graph.trace import apply, as_tensor, check_accepts, implements
 from feedline.ops.broadcasting import aligned, broadcast, broadcast_shape, flattened
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -50,13 +50,8 @@ class Elementwise(Op):
         items = next((column.items for column in shared if column.items is not None), None)
         if all(column.is_uniform for column in shared):
             return DenseColumn(self.compute(*(column.dense().values for column in shared)), items)
-        if (flat := flattened(shared)) is None:
-            return super().run(*shared)
-        try:
-            return RaggedColumn.of(self.compute(*flat.arrays).reshape(-1), flat.shapes, items)
-        except DataError as error:
-            error.row = int(flat.counts.cumsum().searchsorted(error.row or 0, "right"))
-            raise
+        flat = flattened(shared)
+        return super().run(*shared) if flat is None else flat.run(self.compute, items)
 
 
 @dataclass(frozen=True)
@@ -180,8 +175,8 @@ def converted(x: Tensor, dtype: np.dtype) -> Tensor:
 
 
 def _loop(ufunc: np.ufunc, tensors: list[Tensor], dtype: np.dtype | None) -> tuple[np.dtype, ...]:
-    if any(x.spec.is_bytes for x in tensors):
-        return (BYTES,) * ufunc.nargs  # Applying the op says what to do with byte strings.
+    for x in tensors:
+        check_accepts(Ufunc, x.spec)
     all_weak = all(x.weak for x in tensors) and dtype is None
     given = tuple(_python_type(x) if x.weak and not all_weak else x.dtype for x in tensors)
     try:

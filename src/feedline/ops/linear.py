@@ -1,23 +1,21 @@
-"""Linear maps: matrix products and Fourier transforms."""
+"""Matrix products."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.core import arguments, buffers, dim
-from feedline.core.errors import GuardError, ShapeError
+from feedline.core import buffers
+from feedline.core.errors import ShapeError
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import one_axis, plain_layout
+from feedline.ops.along import plain_layout
 from feedline.ops.broadcasting import broadcast, broadcast_shape
 from feedline.ops.elementwise import promoted
-from feedline.ops.ordering import AlongAxis
 
 
 @dataclass(frozen=True)
@@ -37,44 +35,6 @@ class MatMul(Op):
         shape = (rows, *np.broadcast_shapes(a.shape[1:-2], b.shape[1:-2]), a.shape[-2], b.shape[-1])
         with np.errstate(all="ignore"):
             return np.matmul(a, b, out=buffers.empty(shape, a.dtype))
-
-
-@dataclass(frozen=True)
-class Fourier(AlongAxis):
-    function: Callable[..., np.ndarray]
-    points: int | None
-    norm: str | None
-
-    def infer(self, x: Node) -> Spec:
-        shape = list(x.spec.shape)
-        points, shape[self.axis] = self._lengths(shape[self.axis])
-        if dim.bounds(points)[1] < 1:
-            raise ShapeError(f"{x.spec} is too short for np.fft.{self.function.__name__}.")
-        if x.spec.dtype.kind == "c" and self.function is np.fft.rfft:
-            raise ShapeError(f"np.fft.rfft takes real numbers, not {x.spec}.", "Write np.fft.fft(x).")
-        return Spec(self._dtype(x.spec.dtype), shape)
-
-    def compute(self, x: np.ndarray) -> np.ndarray:
-        shape = list(x.shape)
-        points, shape[self.axis] = self._lengths(shape[self.axis])
-        if points < 1:
-            problem = f"an axis of {x.shape[self.axis]} is too short for np.fft.{self.function.__name__}."
-            raise GuardError(problem, "Give the number of points: n=512", row=0)
-        out = buffers.empty(tuple(shape), self._dtype(x.dtype))
-        if not x.size:
-            return np.zeros_like(out)
-        with np.errstate(all="ignore"):
-            return self.function(x, points, self.axis, self.norm, out)
-
-    def _lengths(self, size: Any) -> tuple[Any, Any]:
-        """The number of points, and the length of the result, for an input of this length."""
-        points = self.points or (2 * (size - 1) if self.function is np.fft.irfft else size)
-        return points, points // 2 + 1 if self.function is np.fft.rfft else points
-
-    def _dtype(self, given: np.dtype) -> np.dtype:
-        if self.function is np.fft.irfft:
-            return np.result_type(np.empty(0, given).real.dtype, 1.0)
-        return np.result_type(given, 1j)
 
 
 @implements(np.matmul)
@@ -102,17 +62,3 @@ def dot(a: Any, b: Any) -> Tensor:
 @implements(np.outer)
 def outer(a: Any, b: Any) -> Tensor:
     return as_tensor(a).flatten()[:, None] * as_tensor(b).flatten()
-
-
-def _register(function: Callable[..., np.ndarray]) -> None:
-    def transform(a: Any, n: Any = None, axis: Any = -1, norm: str | None = None) -> Tensor:
-        x, points = as_tensor(a), None if n is None else arguments.integer("n", n, 1)
-        norm = arguments.choice("norm", norm, (None, "backward", "ortho", "forward"))
-        return apply(Fourier(one_axis(axis, x.spec) - x.ndim, function, points, norm), x)
-
-    transform.__name__ = function.__name__
-    implements(function)(transform)
-
-
-for _function in (np.fft.rfft, np.fft.irfft, np.fft.fft, np.fft.ifft):
-    _register(_function)

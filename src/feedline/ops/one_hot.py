@@ -16,7 +16,7 @@ from feedline.graph.program import rewrite
 from feedline.graph.sizes import as_size
 from feedline.graph.trace import apply, as_tensor, traced
 from feedline.ops.along import column_of
-from feedline.ops.reductions import Reduce
+from feedline.ops.reduce import Reduce
 
 
 @dataclass(frozen=True)

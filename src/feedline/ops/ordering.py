@@ -14,7 +14,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import OnLastAxes, one_axis
+from feedline.ops.along import AlongAxis, one_axis, padded_vectors
 from feedline.ops.creation import arange
 from feedline.ops.elementwise import astype, elementwise, promoted
 from feedline.ops.gather import flatnonzero
@@ -23,48 +23,49 @@ from feedline.ops.numeric import Function
 
 
 @dataclass(frozen=True)
-class AlongAxis(OnLastAxes):
-    axis: int  # Counted from the end.
-
-    @property
-    def core(self) -> int:
-        return -self.axis
+class Ordered(AlongAxis):
+    """An op that keeps the shape, and whose results stay the same if the largest value is appended."""
 
     def infer(self, x: Node) -> Spec:
         return x.spec
 
+    def run_ragged(self, x: Column) -> Column:
+        if (found := padded_vectors(x, largest=True)) is None:
+            return Op.run(self, x)
+        values, valid = found
+        return RaggedColumn.of(self.compute(values)[valid], x.shapes)
+
 
 @dataclass(frozen=True)
-class Accumulate(AlongAxis):
+class Accumulate(Ordered):
     ufunc: np.ufunc
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             return self.ufunc.accumulate(x, self.axis, x.dtype)
 
-    def run_ragged(self, x: Column) -> Column:
-        if self.ufunc is not np.add or x.values.dtype.kind not in "iu" or x.shapes.shape[1] > 1:
-            return Op.run(self, x)
-        flat = x.packed()  # Integers add exactly, so one total runs through all rows.
-        totals = np.zeros(flat.values.size + 1, flat.values.dtype)
-        flat.values.cumsum(dtype=totals.dtype, out=totals[1:])
-        return RaggedColumn(totals[1:] - totals[flat.starts].repeat(flat.sizes), flat.shapes, flat.starts)
-
 
 @dataclass(frozen=True)
-class Sort(AlongAxis):
+class Sort(Ordered):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return np.sort(x, self.axis)
 
 
 @dataclass(frozen=True)
-class ArgSort(AlongAxis):
+class ArgSort(Ordered):
+    """Always stable: how NumPy's quick sort orders ties depends on the CPU."""
+
     def infer(self, x: Node) -> Spec:
         return Spec("int64", x.spec.shape)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
-        # NumPy's quicker sort is not stable, and how it orders ties depends on the CPU.
-        return np.argsort(x, self.axis, stable=True)
+        if self.axis != -1 or x.dtype.kind != "f" or x.itemsize < 4:
+            return np.argsort(x, self.axis, stable=True)
+        # Floats seldom tie, and without ties the quick sort gives the same.
+        order, values = np.argsort(x), np.sort(x)
+        tied = ~(values[..., :-1] < values[..., 1:]).all(axis=-1)
+        order[tied] = np.argsort(x[tied], stable=True)
+        return order
 
 
 @dataclass(frozen=True)
