@@ -11,7 +11,7 @@ from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, implements
 from feedline.ops.checks import as_axes, as_sequence, given_at_most, plain_size
 from feedline.ops.window.axes import Axis, whole
-from feedline.ops.window.building import move, shape_of
+from feedline.ops.window.building import move
 
 
 def dense_tensor(name: str, x: Any) -> Tensor:
@@ -153,7 +153,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
         raise ShapeError(
             f"{name} got {len(sizes)} sizes for {len(along)} axes of {x.spec}.", "Name the axes: axis=..."
         )
-    lengths, axes, windows = list(shape_of(x)), whole(x.ndim), []
+    lengths, axes, windows = list(x.shape), whole(x.ndim), []
     for at, size in zip(along, sizes, strict=True):
         problem = f"{name}: a window of {{0}} does not fit in axis {at}, of length {{1}}."
         advice = "Pad it first: np.pad or fl.pad_to."

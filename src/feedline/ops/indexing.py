@@ -18,7 +18,7 @@ from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
 from feedline.ops.ranges import Ranges
 from feedline.ops.window.axes import Axis
-from feedline.ops.window.building import move, shape_of
+from feedline.ops.window.building import move
 
 _FAR = 1 << 62  # Beyond any axis, yet safe to add a length to.
 _SCALAR = Spec("int64", ())
@@ -123,7 +123,7 @@ def _spelled_out(index: tuple[Any, ...], spec: Spec) -> list[Any]:
 
 
 def _sliced(x: Tensor, index: list[Any]) -> Tensor:
-    axes, hidden, lengths = [], [], enumerate(shape_of(x))
+    axes, hidden, lengths = [], [], enumerate(x.shape)
     for entry in index:
         if entry is None:
             axes.append(Axis(None))

@@ -23,7 +23,7 @@ from feedline.ops.checks import as_axes, as_sequence, given_at_most, plain_size
 from feedline.ops.elementwise import converted
 from feedline.ops.groups import LONGEST, padded
 from feedline.ops.window.axes import whole
-from feedline.ops.window.building import move, shape_of
+from feedline.ops.window.building import move
 
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
 _CUT = "Allow more, or cut it: fl.pad_to(x, shape, cut=True)"
@@ -122,7 +122,7 @@ def pad_to(x: Any, shape: Any, fill: Any = 0, *, cut: bool = False) -> Any:
         wanted = (LONGEST if size is None else size for size in sizes)
         return apply(PadNested(x.spec, Spec(x.dtype, result), cut), x, fill, *wanted)
     axes = whole(x.ndim)
-    for at, (length, size) in enumerate(zip(shape_of(x), sizes, strict=True)):
+    for at, (length, size) in enumerate(zip(x.shape, sizes, strict=True)):
         if size is not None and (gap := plain_size(size) - plain_size(length)) != 0:
             problem = f"pad_to: axis {at} of {x.spec} is {{0}} long, which is more than {{1}}."
             size = size if cut else given_at_most(size, (length, size), problem, _CUT)
@@ -178,7 +178,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
 
 
 def _pad_constant(x: Tensor, widths: dict[int, Any], fill: Any) -> Tensor:
-    axes, lengths = whole(x.ndim), shape_of(x)
+    axes, lengths = whole(x.ndim), x.shape
     for at, (before, after) in widths.items():
         if plain_size(before) != 0 or plain_size(after) != 0:
             size = lengths[at] + before + after

@@ -13,8 +13,8 @@ from feedline.graph.program import rewrite
 from feedline.ops.raw import DecodeRaw
 from feedline.ops.reshaping import Reshape
 from feedline.ops.window.axes import FLIP, Axis, Ref
-from feedline.ops.window.copying import FILL_ENTRY
-from feedline.ops.window.op import Table, Window
+from feedline.ops.window.lookup import FILL_ENTRY, Table
+from feedline.ops.window.op import Window
 
 
 @rewrite

@@ -11,8 +11,8 @@ from feedline.graph.node import Node
 from feedline.graph.program import rewrite
 from feedline.ops.elementwise import Cast, Elementwise, Ufunc
 from feedline.ops.window.axes import whole
-from feedline.ops.window.copying import FILL_ENTRY
-from feedline.ops.window.op import MAX_CHANNELS, Table, Window
+from feedline.ops.window.lookup import FILL_ENTRY, Table
+from feedline.ops.window.op import MAX_CHANNELS, Window
 
 _FEWEST = 64  # In rows with fewer values, NumPy's one loop over all rows is quicker than a window for each.
 

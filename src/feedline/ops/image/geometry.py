@@ -14,7 +14,7 @@ from feedline.ops.arranging import dense_tensor
 from feedline.ops.checks import given_at_most, plain_size
 from feedline.ops.padding import as_fill
 from feedline.ops.window.axes import Axis, whole
-from feedline.ops.window.building import move, shape_of
+from feedline.ops.window.building import move
 
 _SIDES = ("height", "width")
 
@@ -44,7 +44,7 @@ def crop(image: Any, top: Any, left: Any, height: Any, width: Any) -> Any:
     """The `height` by `width` pixels whose first is at `top`, `left`. The box must lie inside the image."""
     image, box = as_image("crop", image), []
     corners = ((top, "top", height), (left, "left", width))
-    for side, length, (start, corner, size) in zip(_SIDES, shape_of(image)[-3:-1], corners, strict=True):
+    for side, length, (start, corner, size) in zip(_SIDES, image.shape[-3:-1], corners, strict=True):
         start, size = as_dim(start, corner), as_dim(size, side)
         problem = (
             f"crop: the box leaves the image, whose {side} is {{3}}: {corner} is {{0}} and {side} is {{2}}."
@@ -80,7 +80,7 @@ def crop_or_pad(image: Any, height: Any, width: Any, *, fill: Any = 0) -> Any:
     """
     image = as_image("crop_or_pad", image)
     axes = whole(image.ndim)
-    for at, side, length, size in zip((-3, -2), _SIDES, shape_of(image)[-3:-1], (height, width), strict=True):
+    for at, side, length, size in zip((-3, -2), _SIDES, image.shape[-3:-1], (height, width), strict=True):
         size = as_dim(size, side)
         if plain_size(spare := length - size) != 0:
             start = (spare + (spare < 0)) // 2  # Towards zero.
@@ -118,7 +118,7 @@ def _flipped(name: str, image: Any, vertical: bool, where: Any) -> Tensor:
 def _margins(name: str, image: Tensor, height: Any, width: Any) -> list[tuple[Any, Any]]:
     """For each side, how much a crop leaves over, and its size."""
     margins = []
-    for side, length, size in zip(_SIDES, shape_of(image)[-3:-1], (height, width), strict=True):
+    for side, length, size in zip(_SIDES, image.shape[-3:-1], (height, width), strict=True):
         size = as_dim(size, side)
         problem = f"{name}: the crop's {side} is {{0}}, but the image's is only {{1}}."
         advice = "Enlarge the image first: fl.image.resize_shorter or fl.image.crop_or_pad."

@@ -1,4 +1,5 @@
 """The one op behind all that only moves data: transposes, slices, crops, pads and flips.
 
-`axes` says what a window is, `op` runs it, `building` adds it to a graph, `copying` and `loops` copy it.
+`axes` says what a window is, `op` runs it, `building` adds it to a graph, and
+`copying`, `loops` and `lookup` are its kernels.
 """

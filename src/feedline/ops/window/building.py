@@ -4,11 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ShapeError
-from feedline.graph.sizes import TracedDim
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor
 from feedline.ops.window.axes import Axis, Ref, whole
@@ -49,20 +46,6 @@ def move(name: str, x: Tensor, axes: Sequence[Axis], hidden: Sequence[Axis] = ()
         inputs.append(as_tensor(fill))
         filled = Ref(len(inputs) - 1)
     return apply(Window(x.spec.with_outer(shape), shown, unseen, filled, names=(name,)), *inputs)
-
-
-def shape_of(x: Tensor) -> tuple[Any, ...]:
-    """`x.shape`, read where each size arises, so that asking does not keep a window from being fused."""
-    window = x.node.op
-    if not isinstance(window, Window):
-        return np.shape(x)
-    sizes = list(x.spec.shape)
-    for at, (axis, size) in enumerate(zip(window.axes, sizes, strict=False)):
-        if isinstance(size, Dim) and axis.size is None:
-            sizes[at] = shape_of(Tensor(x.node.inputs[0]))[axis.source]
-        elif isinstance(size, Dim):
-            sizes[at] = TracedDim(size, Tensor(x.node.inputs[axis.size.index]))
-    return tuple(sizes)
 
 
 def _size(axis: Axis, x: Tensor) -> Size:

@@ -1,90 +1,89 @@
 """The kernels that follow a window's plan.
 
-A plan is `int64[n, 7]`. Its first line is the header below. Each other line is a kind and three numbers,
-each an address and a stride (a number for each row), or 0 and a constant. An `AXIS` line (size, stride,
-stride in the table) starts an axis, and its steps follow. The last three axes are lines, pixels and channels.
+A plan is int64s: the header below, then lines of seven. A line is a kind and three numbers, each an address
+and a stride (a number for each row), or 0 and a constant. An `AXIS` line (size, stride, stride in the table)
+starts an axis, and its steps follow. The last three axes are an image's: lines, pixels and channels.
 
 Whatever the numbers are, only the source's own values are read: all else is the fill value.
 """
 
+from typing import Any
+
 import numpy as np
 
+from feedline.core.jobs import job_kernel
 from feedline.core.kernel import inline_kernel, kernel
-from feedline.core.memory import address_of, copy_bytes, prefetch
-from feedline.core.simd import read_byte, read_int64
+from feedline.core.memory import copy_bytes
+from feedline.core.simd import read_byte, read_int64, write_int64
 from feedline.ops.window.axes import FLIP, SHARE, TAKE
+from feedline.ops.window.lookup import FILL_ENTRY, translate
 from feedline.ops.window.loops import copy_block
 
 AXIS = 3
-WIDTH, TABLE, FILL, FILL_STRIDE, RANK = range(5)  # The header: `TABLE` and `FILL` are addresses.
-FILL_ENTRY = 256  # In each channel's table, the fill value follows the entries.
-# What is worked out for each axis of a row. Positions from `LOW` up to `HIGH` are in the source.
-SIZE, LOW, HIGH, STRIDE, TABLE_STRIDE, POSITION = range(6)
+# The header. `STATE` is scratch. With a table, the fill is the byte that gives the fill value, if one does.
+LINES, RANK, STATE, WIDTH, TABLE, FILL, FILL_STRIDE, _LINE_BYTES = range(0, 64, 8)
+# The state: what is worked out for each axis of a row. Positions from `LOW` up to `HIGH` are in the source.
+SIZE, LOW, HIGH, STRIDE, TABLE_STRIDE, POSITION, STATE_BYTES = range(0, 56, 8)
+# A job. Row `n` is at `SOURCE + UNIT * n`, or with the address of some `STARTS`, at `SOURCE + UNIT * starts[n]`.
+PLAN, FIRST_ROW, ROWS, SOURCE, UNIT, STARTS, STARTS_STRIDE, TARGET = range(8)
+
+_ZERO, _ONE = np.int64(0), np.int64(1)  # Numba would compile a kernel anew for each literal that it is given.
+SCRATCH_BYTES = 8192  # After the state. A larger image is staged at the end of its own target.
+_SHORT = 256  # Below this many bytes, a line is quicker copied in place than by a call.
 
 
-@kernel
-def copy_rows(
-    plan: np.ndarray, state: np.ndarray, rows: int, source: int, starts: int, starts_stride: int, unit: int,
-    target: int,
-) -> None:  # fmt: skip
-    """Copy all rows, back to back. Each starts at `source + unit * start`; without `starts`, at its number."""
-    for row in range(rows):
-        start = read_int64(starts + row * starts_stride) if starts else row
-        if starts and row + 1 < rows:
-            prefetch(source + unit * read_int64(starts + (row + 1) * starts_stride))
-        target = copy_row(plan, state, row, source + unit * start, target)
+@job_kernel
+def copy_rows(job: Any) -> bool:
+    """Copy some rows to `TARGET`, back to back."""
+    plan, target = job[PLAN], job[TARGET]
+    state, width, table = read_int64(plan + STATE), read_int64(plan + WIDTH), read_int64(plan + TABLE)
+    image = state + (read_int64(plan + RANK) - 3) * STATE_BYTES
+    scratch = (image + 3 * STATE_BYTES + 63) & -64
+    for row in range(job[FIRST_ROW], job[FIRST_ROW] + job[ROWS]):
+        start = read_int64(job[STARTS] + row * job[STARTS_STRIDE]) if job[STARTS] else row
+        source = job[SOURCE] + job[UNIT] * start + _follow_steps(plan, state, row)
+        fill = read_int64(plan + FILL) + row * read_int64(plan + FILL_STRIDE)
+        images, values = _product(state, image), _product(image, image + 3 * STATE_BYTES)
+        table_channel = read_int64(image + 2 * STATE_BYTES + TABLE_STRIDE)
+        channels = read_int64(image + 2 * STATE_BYTES + SIZE) if table_channel else 1
+        for _ in range(images if values else 0):
+            at, entries, inside, carry = source, table, _ONE, _ONE
+            for axis in range(image - STATE_BYTES, state - 1, -STATE_BYTES):
+                position = read_int64(axis + POSITION)
+                at += position * read_int64(axis + STRIDE)
+                entries += position * read_int64(axis + TABLE_STRIDE)
+                inside &= read_int64(axis + LOW) <= position < read_int64(axis + HIGH)
+                position += carry
+                carry = position == read_int64(axis + SIZE)
+                write_int64(axis + POSITION, 0 if carry else position)
+            if table:  # The bytes are put in order first, and widened from there.
+                staged = scratch if values <= SCRATCH_BYTES else target + values * (width - 1)
+                _copy_image(image, staged, at, inside, _ONE, fill, _ZERO, _ONE)
+                translate(target, staged, values, channels, width, entries, table_channel)
+                if not fill:
+                    margin = entries + FILL_ENTRY * width
+                    _copy_image(image, target, at, inside, width, margin, table_channel, _ZERO)
+            else:
+                _copy_image(image, target, at, inside, width, fill, _ZERO, _ONE)
+            target += values * width
+    return True
 
 
 @inline_kernel
-def copy_row(plan: np.ndarray, state: np.ndarray, row: int, source: int, target: int) -> int:
-    """Copy one row between two addresses, and give the address where it ends. `state` is scratch."""
-    source += _follow_steps(plan, state, row)
-    line = plan[0, RANK] - 3
-    planes = 1
-    for axis in range(line):
-        planes *= state[axis, SIZE]
-    plane_bytes = state[line, SIZE] * state[line + 1, SIZE] * state[line + 2, SIZE] * plan[0, WIDTH]
-    fill = plan[0, FILL] + row * plan[0, FILL_STRIDE]
-    for _ in range(planes if plane_bytes else 0):
-        at, table, inside = source, plan[0, TABLE], True
-        for axis in range(line):
-            position = state[axis, POSITION]
-            at += position * state[axis, STRIDE]
-            table += position * state[axis, TABLE_STRIDE]
-            inside &= state[axis, LOW] <= position < state[axis, HIGH]
-        _copy_plane(
-            address_of(state) + line * state.strides[0], target, at, inside, plan[0, WIDTH], table, fill
-        )
-        target += plane_bytes
-        for axis in range(line - 1, -1, -1):
-            state[axis, POSITION] += 1
-            if state[axis, POSITION] < state[axis, SIZE]:
-                break
-            state[axis, POSITION] = 0
-    return target
-
-
-@inline_kernel
-def _follow_steps(plan: np.ndarray, state: np.ndarray, row: int) -> int:
+def _follow_steps(plan: int, state: int, row: int) -> int:
     """Fill in `state`, and give the offset of the window's first corner, which may lie in the padding."""
-    axis = -1
+    axis = state - STATE_BYTES
     offset = before = size = low = high = stride = 0
-    for line in range(1, len(plan)):
-        kind = plan[line, 0]
+    for line in range(plan + _LINE_BYTES, plan + _LINE_BYTES * read_int64(plan + LINES), _LINE_BYTES):
+        kind = read_int64(line)
         if kind == AXIS:
-            axis, before = axis + 1, offset
-            size, stride = (
-                _number(plan[line, 1], plan[line, 2], row),
-                _number(plan[line, 3], plan[line, 4], row),
-            )
+            axis, before = axis + STATE_BYTES, offset
+            size, stride = _number(line + 8, row), _number(line + 24, row)
             low, high = 0, size
-            state[axis, TABLE_STRIDE], state[axis, POSITION] = plan[line, 6], 0
+            write_int64(axis + TABLE_STRIDE, _number(line + 40, row))
+            write_int64(axis + POSITION, 0)
         elif kind == TAKE:
-            start, size = (
-                _number(plan[line, 1], plan[line, 2], row),
-                _number(plan[line, 3], plan[line, 4], row),
-            )
-            step = _number(plan[line, 5], plan[line, 6], row)
+            start, size, step = _number(line + 8, row), _number(line + 24, row), _number(line + 40, row)
             offset, stride = offset + start * stride, stride * step
             if step == 1:
                 low, high = low - start, high - start
@@ -97,74 +96,73 @@ def _follow_steps(plan: np.ndarray, state: np.ndarray, row: int) -> int:
             low = min(max(low, 0), size)
             high = min(max(high, low), size)
         elif kind == FLIP:
-            if read_byte(plan[line, 1] + row * plan[line, 2]) if plan[line, 1] else plan[line, 2]:
+            flags, stride_or_flag = read_int64(line + 8), read_int64(line + 16)
+            if read_byte(flags + row * stride_or_flag) if flags else stride_or_flag:
                 offset, stride, low, high = offset + (size - 1) * stride, -stride, size - high, size - low
         elif kind == SHARE:
             offset = before
-        state[axis, SIZE], state[axis, LOW], state[axis, HIGH], state[axis, STRIDE] = size, low, high, stride
+        write_int64(axis + SIZE, size)
+        write_int64(axis + LOW, low)
+        write_int64(axis + HIGH, high)
+        write_int64(axis + STRIDE, stride)
     return offset
 
 
 @kernel
-def _copy_plane(
-    state: int, target: int, source: int, inside: bool, width: int, table: int, fill: int
+def _copy_image(
+    image: int, target: int, source: int, inside: int, width: int, fill: int, fill_channel: int, body: int
 ) -> None:
-    """Copy the last three axes, whose `state` is at that address: the source's part, and the four margins."""
-    lines, top, bottom, down = _axis(state, 0)
-    pixels, left, right, along = _axis(state, 1)
-    channels, first, last, across = _axis(state, 2)
-    table_channel = read_int64(state + 8 * (2 * (POSITION + 1) + TABLE_STRIDE))
+    """Write the last three axes: their margins if there is a `fill`, and the source's part if `body`."""
+    lines, top, bottom, down = _axis(image)
+    pixels, left, right, along = _axis(image + STATE_BYTES)
+    channels, first, last, across = _axis(image + 2 * STATE_BYTES)
     pixel = channels * width
     line = pixels * pixel
     if not inside or left == right or last - first < channels:
         top = bottom = lines
-    for part in range(5):
-        if part == 0 or part == 4:  # Whole lines are one run.
-            y, x, height, count = bottom if part else 0, 0, 1, (lines - bottom if part else top) * pixels
+    # Margins beside short lines cost more one by one than filling all, and then writing over the middle.
+    fill_all = body and line < _SHORT and lines > 1 and right - left < pixels
+    for part in range(0 if fill else 4, 4 + body):  # Above, left, right, below, and the body.
+        if part == 0:
+            y, x, height, count = 0, 0, 1, (lines if fill_all else top) * pixels
+        elif part == 3:
+            y, x, height, count = bottom, 0, 1, (lines - bottom) * pixels
         else:
-            y, x, height = top, 0 if part == 1 else left if part == 2 else right, bottom - top
-            count = (left if part == 1 else right if part == 2 else pixels) - x
-        if height == 0 or count == 0:
+            y, height, x = top, bottom - top, 0 if part == 1 else right if part == 2 else left
+            count = (left if part == 1 else pixels if part == 2 else right) - x
+        if height == 0 or count == 0 or (fill_all and 0 < part < 4):
             continue
-        to, at = target + y * line + x * pixel, source + y * down + x * along
-        y_step, x_step, c_step, each, lookup = down, along, across, channels, table
-        if part != 2:
-            at = table + FILL_ENTRY * width if table else fill
-            y_step, x_step, c_step, lookup = 0, 0, table_channel, 0
-        elif table == 0 and along == pixel and (across == width or channels == 1):
-            for index in range(height):
-                copy_bytes(to + index * line, at + index * down, count * pixel)
-            continue
-        if x_step == channels * c_step and table_channel == 0 and (part == 2 or count > 8):
-            x_step, count, each = c_step, count * channels, 1  # The channels are just more pixels.
-        copy_block(
-            to,
-            line,
-            each * width,
-            at,
-            y_step,
-            x_step,
-            c_step,
-            height,
-            count,
-            each,
-            width,
-            lookup,
-            table_channel,
-        )
+        to, each, size = target + y * line + x * pixel, channels, width
+        at, y_step, x_step, c_step = fill, 0, 0, fill_channel
+        if part == 4:
+            at, y_step, x_step, c_step = source + y * down + x * along, down, along, across
+        if x_step == channels * c_step:  # The channels are just more pixels.
+            x_step, count, each = c_step, count * channels, 1
+        if each == 1 and x_step == width:  # And they are just bytes.
+            x_step, count, size = 1, count * width, 1
+            if count == y_step == line:
+                count, height = count * height, 1
+            if count >= _SHORT or height == 1:
+                for index in range(height):
+                    copy_bytes(to + index * line, at + index * y_step, count)
+                continue
+        copy_block(to, line, at, y_step, x_step, c_step, height, count, each, size)
 
 
 @inline_kernel
-def _axis(state: int, axis: int) -> tuple[int, int, int, int]:
-    at = state + 8 * axis * (POSITION + 1)
-    return (
-        read_int64(at + 8 * SIZE),
-        read_int64(at + 8 * LOW),
-        read_int64(at + 8 * HIGH),
-        read_int64(at + 8 * STRIDE),
-    )
+def _axis(axis: int) -> tuple[int, int, int, int]:
+    return read_int64(axis + SIZE), read_int64(axis + LOW), read_int64(axis + HIGH), read_int64(axis + STRIDE)
 
 
 @inline_kernel
-def _number(address: int, stride: int, row: int) -> int:
+def _product(first_axis: int, end: int) -> int:
+    product = 1
+    for axis in range(first_axis, end, STATE_BYTES):
+        product *= read_int64(axis + SIZE)
+    return product
+
+
+@inline_kernel
+def _number(at: int, row: int) -> int:
+    address, stride = read_int64(at), read_int64(at + 8)
     return read_int64(address + row * stride) if address else stride

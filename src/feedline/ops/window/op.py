@@ -11,29 +11,25 @@ import numpy as np
 from feedline.core import buffers
 from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
 from feedline.core.errors import GuardError
+from feedline.core.jobs import Stage, run_jobs
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
+from feedline.graph.tensor import Tensor
+from feedline.graph.trace import as_tensor
 from feedline.ops.window.axes import FLIP, Axis, Ref
-from feedline.ops.window.copying import AXIS, POSITION, copy_rows
+from feedline.ops.window.copying import AXIS, SCRATCH_BYTES, STATE_BYTES, copy_rows
+from feedline.ops.window.lookup import Table
 
 MAX_ROW_VALUES = 1 << 36
 MAX_CHANNELS = 16  # A last axis up to this size is copied as the channels of one pixel.
 _ZEROS = np.zeros(2, np.int64)
 
 
-class Table(NamedTuple):
-    """What each byte becomes."""
-
-    entries: np.ndarray  # [channels, 257], contiguous. The last entry is the fill value.
-    axis: int | None = None  # The axis of the result that picks the channel, if there are several.
-
-
 class Plan(NamedTuple):
-    """What `copying.copy_row` takes. Keep it while that runs: it owns what its addresses point into."""
+    """What `copying.copy_rows` follows. Keep it while that runs: it owns what its addresses point into."""
 
-    code: np.ndarray
-    state: np.ndarray
+    address: int
     owned: Any
 
 
@@ -51,6 +47,15 @@ class Window(Op):
 
     def infer(self, *inputs: Node) -> Spec:
         return self.spec
+
+    def lengths(self, node: Node) -> dict[int, Tensor]:
+        before, lengths = np.shape(Tensor(node.inputs[0])), {}
+        for at, axis in enumerate(self.axes):
+            if isinstance(axis.size, Ref):
+                lengths[at] = Tensor(node.inputs[axis.size.index])
+            elif axis.size is None:
+                lengths[at] = as_tensor(before[axis.source])
+        return lengths
 
     def describe(self, node: Node) -> str | None:
         if len(self.names) < 2 and self.table is None:
@@ -92,28 +97,42 @@ class Window(Op):
         source = columns[0]
         values, plan = source.values, self.plan(columns, out.itemsize)
         if isinstance(source, DenseColumn):
-            starts, unit = (0, 0), values.strides[0]
+            places = (values.strides[0], 0, 0)
         else:
-            starts, unit = _operand(source.starts), values.itemsize
-        copy_rows(plan.code, plan.state, source.rows, values.ctypes.data, *starts, unit, out.ctypes.data)
+            places = (values.itemsize, *_operand(source.starts))
+        job = (plan.address, 0, source.rows, values.ctypes.data, *places, out.ctypes.data)
+        run_jobs(Stage(copy_rows, np.array([job]), plan))
 
     def plan(self, columns: Sequence[Column], width: int) -> Plan:
         """The plan for a result of `width` bytes a value. Of the source, it reads the layout alone."""
         sizes, strides = _layout(columns[0], width if self.table is None else 1)
-        owned = [sizes, strides, *(column.dense().values for column in columns[1:])]
-        inputs = [(0, 0), *map(_operand, owned[2:])]
-        table = 0 if self.table is None else self.table.entries.ctypes.data
-        fill = inputs[self.fill.index] if self.fill else (_ZEROS.ctypes.data, 0)
-        code = [width, table, *fill, len(self._loop_axes), 0, 0]
-        for axis, table_stride in self._loop_axes:
+        numbers = [column.dense().values for column in columns[1:]]
+        inputs, axes, code = [(0, 0), *map(_operand, numbers)], self._loop_axes, [0] * 7
+        for axis, table_stride in axes:
             size, stride = (1, 0) if axis.source is None else (sizes[axis.source], strides[axis.source])
             code += (AXIS, *_operand(size), *_operand(stride), 0, table_stride)
             for step in axis.steps:
                 code.append(step.kind)
                 for number in (*step.numbers, 0, 0, 0)[:3]:
                     code += inputs[number.index] if isinstance(number, Ref) else (0, number)
-        state = np.empty((len(self._loop_axes), POSITION + 1), np.int64)
-        return Plan(np.array(code, np.int64).reshape(-1, 7), state, owned)
+        plan = np.empty(len(code) + (len(axes) * STATE_BYTES + SCRATCH_BYTES + 64) // 8, np.int64)
+        address, table, fill = (
+            plan.ctypes.data,
+            0,
+            inputs[self.fill.index] if self.fill else (_ZEROS.ctypes.data, 0),
+        )
+        if self.table is not None:
+            layout, byte = self._lookup
+            numbers += layout, byte
+            table, fill = layout.ctypes.data, (byte.ctypes.data if byte.size else 0, 0)
+        code[:7] = len(code) // 7, len(axes), address + 8 * len(code), width, table, *fill
+        plan[: len(code)] = code
+        return Plan(address, (plan, sizes, strides, numbers))
+
+    @cached_property
+    def _lookup(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.table is not None
+        return self.table.laid_out(), self.table.fill_byte()
 
     @cached_property
     def _loop_axes(self) -> list[tuple[Axis, int]]:
@@ -121,7 +140,7 @@ class Window(Op):
         table, unit = self.table, (Axis(None), 0)
         axes = [(axis, 0) for axis in self.axes]
         if table is not None and table.axis is not None:
-            axes[table.axis] = self.axes[table.axis], table.entries.strides[0]
+            axes[table.axis] = self.axes[table.axis], self._lookup[0].strides[0]
         last = self.spec.outer[-1] if axes else None
         if not (isinstance(last, int) and last <= MAX_CHANNELS and not self.axes[-1].pads and len(axes) > 1):
             axes.append(unit)

@@ -1,0 +1,162 @@
+"""Turning a run of bytes into wider values through a table, many at a time."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.core.kernel import cpu_features
+from feedline.core.simd import Lanes, interleave, join, load, routine, shuffle, store
+from feedline.ops.window.loops import WIDTHS, first_match, load_value, repeat
+
+FILL_ENTRY = 256
+_PLANES = 320  # Counted in entries: where a channel's planes start, on a cache line.
+_AHEAD = 2048  # Bytes of the target that are kept on their way to the cache.
+_GROUP = 64  # Pixels at a time.
+
+
+class Table(NamedTuple):
+    """What each byte becomes."""
+
+    entries: np.ndarray  # [channels, 257]. The last entry is the fill value.
+    axis: int | None = None  # The axis of the result that picks the channel, if there are several.
+
+    def laid_out(self) -> np.ndarray:
+        """Each channel's entries, then the same as planes: every entry's first byte, its second, and so on."""
+        channels, width = len(self.entries), self.entries.itemsize
+        size = channels * (_PLANES + FILL_ENTRY) * width
+        memory = np.zeros(size + 64, np.uint8)
+        layout = memory[-memory.ctypes.data % 64 :][:size].reshape(channels, -1)
+        raw = np.ascontiguousarray(self.entries).view(np.uint8)
+        layout[:, : raw.shape[1]] = raw
+        layout[:, _PLANES * width :] = raw.reshape(channels, -1, width)[:, :FILL_ENTRY].mT.reshape(
+            channels, -1
+        )
+        return layout
+
+    def fill_byte(self) -> np.ndarray:
+        """The bytes that become the fill value in every channel. There may be none."""
+        raw = np.ascontiguousarray(self.entries[..., None]).view(np.uint8)
+        return (raw[:, :FILL_ENTRY] == raw[:, FILL_ENTRY:]).all(axis=(0, 2)).nonzero()[0].astype(np.uint8)
+
+
+@routine
+def translate(
+    target: Lanes, source: Lanes, values: Lanes, channels: Lanes, width: Lanes, table: Lanes, stride: Lanes
+) -> None:
+    """Look up `values` bytes, whose channels alternate. They may lie at the very end of the target."""
+    loop = _permuting if "avx512vbmi" in cpu_features() else _gathering
+    groups = _quotient(values, channels * _GROUP)
+
+    def one_by_one(size: int, done: Lanes) -> None:
+        def copy(pixel: Lanes, channel: Lanes) -> None:
+            index = done + pixel * channels + channel
+            entry = table + channel * stride + load(source + index, "uint8").astype("int64") * size
+            store(target + index * size, load_value(entry, size))
+
+        with first_match(target) as case, case((values - done, ">", 0)):
+            pixels = _quotient(values - done, channels)
+            repeat(pixels, lambda pixel: repeat(channels, functools.partial(copy, pixel)))
+
+    with first_match(target) as case:
+        for size, count in ((4, 1), (4, 3), (2, 1), (2, 3), (1, 1)):
+            with case((width, "==", size), (channels, "==", count), (groups, ">", 0)):
+                loop(target, source, groups, [table + stride * c for c in range(count)], size)
+                one_by_one(size, groups * (count * _GROUP))
+        for size in WIDTHS:
+            with case((width, "==", size)):
+                one_by_one(size, values * 0)
+
+
+def _gathering(target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int) -> None:
+    """Entries are loaded one by one, but stored as vectors: small stores would wait on the cache."""
+    channels, dtype, lanes = len(tables), f"int{8 * width}", 8
+
+    def step(index: Lanes) -> None:
+        first = index * (lanes * channels)
+        for start in range(0, lanes * channels, lanes):
+            picked = [
+                load(source + first + at, "uint8").astype("int64") for at in range(start, start + lanes)
+            ]
+            found = [
+                load(tables[at % channels] + byte * width, dtype, 1) for at, byte in enumerate(picked, start)
+            ]
+            store(target + (first + start) * width, join(found))
+
+    repeat(groups * (_GROUP // lanes), step)
+
+
+def _permuting(target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int) -> None:
+    """With AVX-512 VBMI, two instructions look up 64 bytes in a plane."""
+    channels, order = (
+        len(tables),
+        np.arange(_GROUP).reshape(width, 4, -1).swapaxes(0, 1).ravel(),
+    )  # Undone by `_unpacked`.
+
+    def planes(table: Lanes) -> list[list[Lanes]]:
+        starts = [table + (_PLANES * width + plane * FILL_ENTRY) for plane in range(width)]
+        return [[load(start + quarter, "uint8", 64) for quarter in range(0, 256, 64)] for start in starts]
+
+    kept = planes(tables[0]) if channels == 1 else None  # One channel's planes fit in registers.
+
+    def step(index: Lanes) -> None:
+        first = index * (_GROUP * channels)
+        raw, found = load(source + first, "uint8", _GROUP * channels), []
+        for channel, table in enumerate(tables):
+            picked = raw[order * channels + channel]
+            found.append(_unpacked([_from_plane(picked, plane) for plane in kept or planes(table)]))
+        for at, parts in enumerate(zip(*found, strict=True)):
+            to = target + first * width + at * channels * 64
+            store(to, interleave(parts) if channels > 1 else parts[0])
+            for line in range(channels):
+                _prefetch(to + (_AHEAD + 64 * line))
+
+    repeat(groups, step)
+
+
+def _from_plane(picked: Lanes, quarters: list[Lanes]) -> Lanes:
+    from llvmlite import ir
+    from numba.core import cgutils
+
+    builder, kind = picked.builder, picked.value.type
+    name = "llvm.x86.avx512.vpermi2var.qi.512"
+    permute = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+    low, high = (
+        builder.call(permute, [a.value, picked.value, b.value]) for a, b in (quarters[:2], quarters[2:])
+    )
+    return Lanes(
+        builder, builder.select(builder.icmp_signed("<", picked.value, kind(None)), high, low), "uint8"
+    )
+
+
+def _unpacked(parts: list[Lanes]) -> list[Lanes]:
+    """Byte planes joined into values, by the shuffles that CPUs do fastest: those within 16 bytes."""
+    if len(parts) == 1:
+        return parts
+    half = len(parts) // 2
+    dtype, count = f"int{8 * half}", 16 // half
+    joined = []
+    for low, high in zip(_unpacked(parts[:half]), _unpacked(parts[half:]), strict=True):
+        for start in (0, count // 2):
+            lanes = [at + start + n for at in range(0, 4 * count, count) for n in range(count // 2)]
+            pairs = [lane + side * 4 * count for lane in lanes for side in (0, 1)]
+            joined.append(shuffle(low.view(dtype), high.view(dtype), pairs).view(f"int{16 * half}"))
+    return joined
+
+
+def _quotient(a: Lanes, b: Lanes) -> Lanes:
+    return Lanes(a.builder, a.builder.udiv(a.value, b.value), a.dtype)
+
+
+def _prefetch(address: Lanes) -> None:
+    from llvmlite import ir
+    from numba.core import cgutils
+
+    builder, kind = (
+        address.builder,
+        ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3]),
+    )
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(
+        function, [builder.inttoptr(address.value, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]
+    )
