@@ -70,6 +70,9 @@ class Chunk:
     def take(self, rows: Rows) -> "Chunk":
         return Chunk({leaf: each.take(rows) for leaf, each in self.columns.items()}, self.places.take(rows))
 
+    def compact(self) -> "Chunk":
+        return Chunk({leaf: column.compact(each) for leaf, each in self.columns.items()}, self.places)
+
     @contextlib.contextmanager
     def locating(self) -> Iterator[None]:
         """Give a `DataError` that names one of these rows its file, record and offset."""

@@ -61,6 +61,9 @@ class DenseColumn:
             self.values.take(rows, 0, buffers.empty(shape, self.values.dtype), "clip"), self.items
         )
 
+    def read_only(self) -> "DenseColumn":
+        return DenseColumn(_read_only(self.values), self.items and self.items.read_only())
+
     def dense(self) -> "DenseColumn":
         return self
 
@@ -112,6 +115,11 @@ class RaggedColumn:
     def take(self, rows: Rows) -> "RaggedColumn":
         """Those rows, without copying any values."""
         return RaggedColumn(self.values, self.shapes[rows], self.starts[rows], self.items)
+
+    def read_only(self) -> "RaggedColumn":
+        return RaggedColumn(
+            _read_only(self.values), self.shapes, self.starts, self.items and self.items.read_only()
+        )
 
     def dense(self) -> DenseColumn:
         """The same rows as one array. They must be uniform."""
@@ -183,6 +191,13 @@ def trim_items(column: Column) -> Column:
     return replace(column, values=numbers, items=items.take(column.values.reshape(-1)))
 
 
+def compact(column: Column) -> Column:
+    """The same column, holding on to nothing but its own rows: for keeping, or sending elsewhere."""
+    column = trim_items(column)
+    column = column.packed() if isinstance(column, RaggedColumn) else column
+    return replace(column, items=column.items and compact(column.items))
+
+
 def entries(column: Column) -> Column:
     """The byte strings or nested rows of `column`, one to a row, in order. Byte strings are `uint8[?]`."""
     items = trim_items(column).items
@@ -200,9 +215,8 @@ def copy_runs(
 ) -> None:
     """For each run, `target[to : to + count] = source[at : at + count]`, on flat arrays of one dtype."""
     places = np.array([to, at, counts], np.int64)
-    source = source.view(np.uint8)
-    source.flags.writeable = False  # One signature to compile, whatever is passed.
-    _copy_runs(target.view(np.uint8), source, places, target.itemsize)
+    # Always read-only, so that there is one signature to compile.
+    _copy_runs(target.view(np.uint8), _read_only(source.view(np.uint8)), places, target.itemsize)
 
 
 @kernel
@@ -213,6 +227,12 @@ def _copy_runs(target: np.ndarray, source: np.ndarray, places: np.ndarray, width
             if min(to, at) < 0 or to + count > target.size or at + count > source.size:
                 raise IndexError("a run lies outside its array")
             copy_bytes(address_of(target) + to, address_of(source) + at, count)
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 def _products(shapes: np.ndarray) -> np.ndarray:

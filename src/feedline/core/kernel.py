@@ -44,7 +44,9 @@ class Kernel:
     def _build(self) -> Any:
         import numba
 
-        dispatcher = numba.njit(self.function, error_model="numpy", **self.options)
+        dispatcher = numba.njit(
+            self.function, error_model="numpy", **{"no_cfunc_wrapper": True, **self.options}
+        )
         if folder := cache_folder("kernels", _version(self.function.__module__)):
             _cache_in(folder, dispatcher)
         return dispatcher

@@ -30,10 +30,10 @@ def either(a: Tree, b: Tree) -> Tree:
     def common(x: Size, y: Size) -> Size:
         if x == y:
             return x
-        merged = unify(x, y) if isinstance(x, Dim) == isinstance(y, Dim) else x if isinstance(x, Dim) else y
-        if merged is None:
+        dims = [size for size in (x, y) if isinstance(size, Dim)]
+        if not dims:
             raise _Conflict(f"{x} is not {y}")
-        symbol = merged.symbol if isinstance(merged, Dim) else None
+        symbol = next((each.symbol for each in dims if each.symbol and each.name != "?"), None)
         name, short_of = (symbol.name, symbol.short_of) if symbol else ("?", None)
         limits = {size.symbol and size.symbol.short_of if isinstance(size, Dim) else size for size in (x, y)}
         return loosened.setdefault((x, y), Dim(name, short_of=short_of if limits == {short_of} else None))

@@ -1,0 +1,69 @@
+"""Whole elements (trees of users' values) to and from columns."""
+
+import reprlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from feedline.core import tree
+from feedline.core.check import check_sizes
+from feedline.core.chunk import Chunk
+from feedline.core.column import Column
+from feedline.core.errors import FeedlineError, GuardError
+from feedline.core.ragged import to_values
+from feedline.core.tree import Tree
+from feedline.core.values import common_spec, spec_of, to_column
+
+OBSERVED = 16  # How many elements a spec is taken from.
+
+
+def to_columns(elements: Sequence[Tree], spec: Tree, advice: str = "") -> dict[int, Column]:
+    """A column for each leaf. Raises `GuardError`, with the row, for an element that does not fit `spec`."""
+    specs, structure = tree.flatten(spec)
+    rows = []
+    for row, element in enumerate(elements):
+        try:
+            rows.append(structure.flatten_up_to(element))
+        except ValueError:
+            raise GuardError(f"expected {spec}, but got {_outline(element)}.", advice, row=row) from None
+    columns = {}
+    for leaf, each in enumerate(specs):
+        try:
+            columns[leaf] = to_column([values[leaf] for values in rows], each)
+        except GuardError as error:
+            error.feature = tree.names(spec)[leaf] if isinstance(spec, dict | tuple) else None
+            error.advice = advice or error.advice
+            raise
+    check_sizes(columns, spec, advice)
+    return columns
+
+
+def to_elements(chunk: Chunk, spec: Tree) -> list[Tree]:
+    specs, structure = tree.flatten(spec)
+    leaves = [to_values(chunk.columns[leaf], each) for leaf, each in enumerate(specs)]
+    return list(map(structure.unflatten, zip(*leaves, strict=True) if leaves else [()] * chunk.rows))
+
+
+def observed_spec(elements: Iterable[Tree]) -> Tree | None:
+    """The spec that the first elements share: a size that varies among them is `?`. None if there are none.
+
+    It stops at an element that fails or does not fit in, so that iterating reports that one in its turn.
+    """
+    seen: list[Tree] = []
+    spec = None
+    try:
+        for element in elements:
+            seen.append(element)
+            spec = tree.map_leaves(lambda *values: common_spec(values), *seen)
+            if len(seen) == OBSERVED:
+                break
+    except Exception:
+        if spec is None:
+            raise
+    return spec
+
+
+def _outline(element: Any) -> str:
+    try:
+        return str(tree.map_leaves(spec_of, element))
+    except FeedlineError:
+        return reprlib.repr(element)

@@ -1,0 +1,1 @@
+"""The stages, one file to a family. `runtime.stage` says what a stage is."""

@@ -1,0 +1,5 @@
+from feedline.runtime.stage import Stage
+
+
+class Cache(Stage):
+    pass

@@ -1,0 +1,208 @@
+"""The ways to make one batch of several elements: stacked, padded or ragged."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.core import arguments, tree
+from feedline.core.batching import group
+from feedline.core.chunk import Chunk
+from feedline.core.column import Column, DenseColumn, nest
+from feedline.core.dim import Dim, Size, symbols
+from feedline.core.errors import ArgumentError, DataError, ShapeError
+from feedline.core.spec import VARIES, Spec
+from feedline.core.text import did_you_mean, listing
+from feedline.core.tree import Tree
+from feedline.ops.padding import fill_value, pad_groups
+
+# Makes one leaf of the batches from its elements' column, the rows in each batch, and which rows are real.
+Collate: TypeAlias = Callable[[Column, np.ndarray, np.ndarray | None], Column]
+
+
+class Leaf:
+    """One leaf of a batch: its spec, the leaf of the element that it is made from, and how."""
+
+    def __init__(self, spec: Spec, source: int | None, collate: Collate) -> None:
+        self.spec, self.source, self.collate = spec, source, collate
+
+
+class Collation:
+    """A tree of `Leaf`s, and what they need and give."""
+
+    def __init__(self, leaves: Tree, *, shape_is_shared: bool = False) -> None:
+        self._leaves: list[Leaf] = tree.leaves(leaves)
+        self._names = tree.names(leaves) if isinstance(leaves, dict) else [None] * len(self._leaves)
+        self.spec = tree.map_leaves(lambda leaf: leaf.spec, leaves)
+        self.shape_is_shared = shape_is_shared  # A batch's shape depends on all of its rows.
+
+    def needs(self, leaves: frozenset[int]) -> frozenset[int]:
+        return frozenset(source for leaf in leaves if (source := self._leaves[leaf].source) is not None)
+
+    def __call__(
+        self, chunk: Chunk, leaves: frozenset[int], counts: np.ndarray, real: np.ndarray | None = None
+    ) -> Chunk:
+        columns = {}
+        for number in leaves:
+            leaf = self._leaves[number]
+            try:
+                columns[number] = leaf.collate(chunk.columns.get(leaf.source), counts, real)  # type: ignore[arg-type]
+            except DataError as error:
+                error.feature = error.feature or self._names[number]
+                raise chunk.places.locate(error) from None
+        places = chunk.places.take(counts.cumsum() - counts)
+        places.batched = True
+        return Chunk(columns, places)
+
+
+def stacked(specs: Tree, batch: Size, size: int, mask_key: str | None) -> Collation:
+    for name, spec in zip(tree.names(specs), tree.leaves(specs), strict=True):
+        if any(isinstance(length, Dim) for length in spec.outer):
+            raise _cannot_batch(name, spec, size)
+    leaves = tree.like(
+        specs, (Leaf(s.with_outer([batch, *s.outer]), i, _stack) for i, s in enumerate(tree.leaves(specs)))
+    )
+    if mask_key is not None:
+        leaves = with_key(
+            leaves, mask_key, Leaf(Spec("bool", [batch]), None, _mask), "pad_remainder", "mask_key"
+        )
+    return Collation(leaves)
+
+
+def ragged(specs: Tree, batch: Size) -> Collation:
+    def leaf(number: int, spec: Spec) -> Leaf:
+        if spec.is_static:
+            return Leaf(spec.with_outer([batch, *spec.outer]), number, _stack)
+        return Leaf(spec.nested_in(batch), number, lambda column, counts, real: group(nest(column), counts))
+
+    return Collation(tree.like(specs, (leaf(*each) for each in enumerate(tree.leaves(specs)))))
+
+
+def padded(specs: Tree, batch: Size, shapes: Tree, fill: Tree, lengths_key: str | None) -> Collation:
+    longest: dict[Size, Dim] = {}
+
+    def padded_size(size: Size, wanted: int | None) -> Size:
+        if wanted is not None or isinstance(size, int):
+            return size if wanted is None else wanted
+        fresh = Dim(size.name if size.symbol and size != VARIES else "?")
+        return fresh if size == VARIES else longest.setdefault(size, fresh)
+
+    def leaf(number: int, name: str, spec: Spec, shape: Any, value: Any) -> Leaf:
+        shape, value = _target_shape(name, spec, shape), fill_value(0 if value is None else value, spec)
+        result = Spec(spec.dtype, [batch, *map(padded_size, spec.shape, shape)])
+        if result.shape[1:] == spec.shape:
+            return Leaf(result, number, _stack)
+        return Leaf(
+            result, number, lambda column, counts, real: pad_groups(column, spec, counts, shape, value)
+        )
+
+    flat = tree.leaves(specs)
+    if not isinstance(fill, dict | tuple):  # One number for all leaves is not meant for the strings.
+        fill = tree.like(
+            specs, [fill if s.rank and s.is_bytes == isinstance(fill, bytes | str) else 0 for s in flat]
+        )
+    given = _per_leaf("shapes", shapes, specs), _per_leaf("fill", fill, specs)
+    leaves = tree.like(specs, map(leaf, range(len(flat)), tree.names(specs), flat, *given))
+    if lengths_key is not None:
+        leaves = with_key(leaves, lengths_key, _lengths(specs, batch), "lengths_key", "lengths_key")
+    return Collation(leaves, shape_is_shared=bool(longest) or any(s.is_nested for s in flat))
+
+
+def with_key(element: Tree, key: Any, value: Any, feature: str, argument: str) -> Tree:
+    """`element`, which must be a dict, with one key more."""
+    if not isinstance(element, dict):
+        advice = "Name the parts first: ds.map(lambda x: {'x': x}), or {'image': x[0], 'label': x[1]}"
+        raise ShapeError(f"{feature} adds the key {key!r}, so the elements must be dicts.", advice)
+    if not isinstance(key, str) or key in element:
+        raise ArgumentError(f"{argument} must be a name that the element lacks, not {key!r}.")
+    return {**element, key: value}
+
+
+def _stack(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
+    return group(column, counts)
+
+
+def _mask(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
+    return group(DenseColumn(np.ones(counts.sum(), bool) if real is None else real), counts)
+
+
+def _lengths(specs: Tree, batch: Size) -> Tree:
+    """The length before padding: one leaf if the elements have one length, else a dict with each one's."""
+
+    def lengths(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
+        return group(DenseColumn(column.shapes[:, 0].copy()), counts)
+
+    named = list(enumerate(zip(tree.names(specs), tree.leaves(specs), strict=True)))
+    found = [
+        (i, name, spec.shape[0]) for i, (name, spec) in named if spec.rank and isinstance(spec.shape[0], Dim)
+    ]
+    found = found or [(i, name, spec.shape[0]) for i, (name, spec) in named if spec.rank]
+    if not found:
+        raise ShapeError(f"lengths_key has no length to give: {specs} holds only scalars.")
+    leaves = {name: Leaf(Spec("int64", [batch]), number, lengths) for number, name, _ in found}
+    return leaves[found[0][1]] if len({size for *_, size in found}) == 1 else leaves
+
+
+def _per_leaf(argument: str, given: Tree, specs: Tree) -> list[Any]:
+    """What `given` holds for each leaf of `specs`. A dict may leave keys out: they get None."""
+    if isinstance(specs, Spec):
+        return [given]
+    if given is None:
+        return [None] * len(tree.leaves(specs))
+    if isinstance(specs, dict) and isinstance(given, dict):
+        if unknown := [key for key in given if key not in specs]:
+            hint = did_you_mean(unknown[0], specs)
+            raise ArgumentError(f"{argument} names {listing(unknown)}, which the element lacks.{hint}")
+        return [each for key in sorted(specs) for each in _per_leaf(argument, given.get(key), specs[key])]
+    if isinstance(specs, tuple) and isinstance(given, tuple | list) and len(given) == len(specs):
+        return [each for pair in zip(given, specs, strict=True) for each in _per_leaf(argument, *pair)]
+    raise ArgumentError(f"{argument} must have the element's structure, {specs}, not {given!r}.")
+
+
+def _target_shape(name: str, spec: Spec, shape: Any) -> tuple[int | None, ...]:
+    if isinstance(shape, Spec | str):
+        shape = Spec(shape).shape
+    if shape is None or not (isinstance(shape, tuple | list) or np.ndim(shape)):
+        shape = [shape, *[None] * spec.rank][: max(spec.rank, shape is not None)]
+    sizes = [
+        None if size is None or isinstance(size, Dim) else arguments.integer(f"a size of {name!r}", size)
+        for size in shape
+    ]
+    if len(sizes) != spec.rank or any(
+        b is not None and isinstance(a, int) and a > b for a, b in zip(spec.shape, sizes, strict=True)
+    ):
+        raise ShapeError(
+            f"cannot pad {name!r}, which is {spec}, to {sizes}.",
+            "Give a size or None for each axis of one element. To cut it: fl.pad_to(x, shape, cut=True)",
+        )
+    return tuple(sizes)
+
+
+def _cannot_batch(name: str, spec: Spec, size: int) -> ShapeError:
+    unknowns = list(dict.fromkeys(symbol for length in spec.outer for symbol in symbols(length)))
+    lines = []
+    for origin in dict.fromkeys(symbol.origin for symbol in unknowns):
+        here = [symbol for symbol in unknowns if symbol.origin == origin]
+        names = list(dict.fromkeys(symbol.name for symbol in here if symbol.name != "?"))
+        subject = f"{listing(names)} {'are' if len(names) > 1 else 'is'}" if names else "Its size is"
+        source = "read from each record" if any(symbol.feature for symbol in here) else "left open"
+        lines += [f"{subject} {source} here:", f"  {origin}"]
+    x = name.rpartition("/")[2] if name.rpartition("/")[2].isidentifier() and name != "element" else "x"
+    is_image = spec.rank == 3 and not spec.is_bytes and (isinstance(spec.shape[2], Dim) or spec.shape[2] <= 4)
+    guess = 224 if is_image else 100
+    shape = tuple(guess if isinstance(length, Dim) else length for length in spec.shape)
+    if is_image:
+        shape = (*shape[:2], 3 if isinstance(spec.shape[2], Dim) else shape[2])
+    fix = (
+        f"fl.image.resize({x}, 224, 224)  or  fl.image.crop_or_pad({x}, 224, 224)"
+        if is_image
+        else f"fl.pad_to({x}, {shape})"
+    )
+    lines += [
+        f"Give it one size:       {fix}",
+        f"If it has one already:  fl.ensure_shape({x}, {shape})",
+        f"Or keep the sizes:      ds.padded_batch({size})  or  ds.ragged_batch({size})",
+    ]
+    return ShapeError(
+        f"cannot batch {name!r}: its shape {spec} can differ between records.", "\n".join(lines)
+    )

@@ -1,0 +1,50 @@
+"""The epoch counter of one iterable object."""
+
+from typing import Any
+
+from feedline.core import arguments
+from feedline.core.errors import StateError
+from feedline.runtime import state
+from feedline.runtime.iterator import Iterator
+from feedline.runtime.options import Options
+from feedline.runtime.stage import Stage
+from feedline.runtime.state import Progress
+
+
+class Epochs:
+    """Knows where the next `iter` starts, and how far the latest one has come."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._next = Progress(0)
+        self._latest: Progress | None = None  # None once `set` or `load` has overruled it.
+
+    def begin(self, options: Options) -> Iterator:
+        if self._stage.closes and self._latest and not self._is_over(self._latest):
+            raise StateError(
+                f"epoch {self._latest.epoch} of this distributed dataset was left unfinished, so another "
+                "iter() could put this rank in a different epoch from the others.",
+                "Say which epoch is meant, on every rank: ds.set_epoch(n)\n"
+                "To look at a batch without starting an epoch: ds.first()",
+            )
+        progress = self._next
+        self._follow(progress)
+        return Iterator(self._stage, options, progress, on_load=self._follow)
+
+    def set(self, epoch: Any) -> None:
+        epoch = arguments.integer("epoch", epoch)
+        # A training loop calls `set_epoch` after loading a state, and must not lose its place by that.
+        self._next, self._latest = self._next if self._next.epoch == epoch else Progress(epoch), None
+
+    def save(self) -> dict[str, Any]:
+        under_way = self._latest and not self._latest.finished
+        return state.save(self._stage, self._latest if self._latest and under_way else self._next)
+
+    def load(self, saved: Any) -> None:
+        self._next, self._latest = state.load(self._stage, saved), None
+
+    def _follow(self, progress: Progress) -> None:
+        self._latest, self._next = progress, Progress(progress.epoch + 1)
+
+    def _is_over(self, progress: Progress) -> bool:
+        return progress.finished or (self._stage.seeks_cheaply and progress.position >= self._stage.count())

@@ -1,0 +1,53 @@
+"""Counting a running pipeline's time, and the records that it skips."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Hashable, Iterator
+from typing import Any, TypeVar
+
+from feedline.core.errors import DataError
+
+T = TypeVar("T")
+
+_log = logging.getLogger("feedline")
+
+
+class Meter:
+    """Seconds by account, over all threads. Time in a nested account counts there alone."""
+
+    def __init__(self) -> None:
+        self.seconds: Counter[Hashable] = Counter()
+        self.skipped: list[DataError] = []  # The first few.
+        self.skipped_count = 0
+        self._nested = threading.local()
+        self._lock = threading.Lock()
+
+    def timed(self, account: Hashable, fn: Callable[..., T]) -> Callable[..., T]:
+        nested = self._nested
+
+        def call(*args: Any) -> T:
+            outer, nested.seconds = getattr(nested, "seconds", 0.0), 0.0
+            start = time.perf_counter()
+            try:
+                return fn(*args)
+            finally:
+                spent = time.perf_counter() - start
+                self.seconds[account] += spent - nested.seconds
+                nested.seconds = outer + spent
+
+        return call
+
+    def timed_steps(self, account: Hashable, steps: Iterator[T]) -> Generator[T, None, None]:
+        step = self.timed(account, lambda: next(steps, None))
+        while (item := step()) is not None:
+            yield item
+
+    def skip(self, error: DataError) -> None:
+        """Count and log a record that `on_error="skip"` drops."""
+        with self._lock:
+            self.skipped_count += 1
+            if len(self.skipped) < 100:
+                self.skipped.append(error.with_traceback(None))
+        _log.warning("skipped a record: %s", error)

@@ -1,0 +1,76 @@
+"""Order as arithmetic: from an element's position to the record it shows, and to its random key."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.kernel import brief_kernel, inline_kernel, kernel
+from feedline.core.keys import fold
+
+_ROUNDS = 6
+
+
+@dataclass(slots=True)
+class Request:
+    """Elements to compute, by their position in one stage's output."""
+
+    positions: np.ndarray  # int64[rows]
+    laps: np.ndarray  # int64[rows]: which pass of the `repeat`s downstream each belongs to.
+
+    @classmethod
+    def of(cls, positions: np.ndarray, lap: int = 0) -> "Request":
+        return cls(positions, np.full(len(positions), lap))
+
+    def take(self, rows: np.ndarray | slice) -> "Request":
+        return Request(self.positions[rows], self.laps[rows])
+
+    def keys(self, key: np.uint64) -> np.ndarray:
+        """A random key for each element."""
+        keys = np.empty(len(self.positions), np.uint64)
+        _keys(keys, key, self.laps, self.positions)
+        return keys
+
+
+def inner_lap(lap: np.ndarray | int, passes: np.ndarray | int) -> np.ndarray | int:
+    """A number for pass `passes` of a `repeat`, within the lap of those that follow it."""
+    return (lap * 0x1E3779B97F4A7C15 + passes) & (2**63 - 1)
+
+
+def permute(request: Request, count: int, key: np.uint64) -> np.ndarray:
+    """Where each position lands in a permutation of `range(count)` that `key` and its lap choose."""
+    side = max(16, math.isqrt(count - 1) + 1)  # A small grid has too few rounds' worth of permutations.
+    landed = np.empty(len(request.positions), np.int64)
+    _permute(landed, request.positions, request.laps, count, side, key)
+    return landed
+
+
+@brief_kernel
+def _keys(keys: np.ndarray, key: np.uint64, laps: np.ndarray, positions: np.ndarray) -> None:
+    for row in range(len(keys)):
+        keys[row] = fold(fold(key, laps[row]), positions[row])
+
+
+@kernel
+def _permute(
+    landed: np.ndarray, positions: np.ndarray, laps: np.ndarray, count: int, side: int, key: np.uint64
+) -> None:
+    # The first loop has no branch, so it is vectorised. The few that fell off the end walk on until they are back.
+    for row in range(len(landed)):
+        landed[row] = _feistel(positions[row], side, fold(key, laps[row]))
+    for row in range(len(landed)):
+        while landed[row] >= count:
+            landed[row] = _feistel(landed[row], side, fold(key, laps[row]))
+
+
+@inline_kernel
+def _feistel(number: int, side: int, key: np.uint64) -> int:
+    """A keyed bijection on a `side` x `side` grid of numbers."""
+    left = np.int64(number / side)  # Floats divide several at a time; beyond 2**53 they can be one off.
+    left += np.int64(number - left * side >= side) - np.int64(number < left * side)
+    right = number - left * side
+    for step in range(_ROUNDS):
+        noise = fold(key, right * _ROUNDS + step) >> np.uint64(32)
+        mixed = left + np.int64(noise * np.uint64(side) >> np.uint64(32))
+        left, right = right, mixed - side * np.int64(mixed >= side)
+    return int(left * side + right)

@@ -1,0 +1,109 @@
+"""Worker processes, for Python functions that hold the GIL.
+
+Each is a fresh interpreter that gets the function through cloudpickle. Unlike `multiprocessing`, that
+never runs the user's script again, and works inside a daemon such as a `DataLoader` worker.
+"""
+
+import mmap
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from feedline.core.errors import DataError
+from feedline.runtime.pool import Stopped
+
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from feedline.runtime.processes import serve; serve()"
+
+
+class Workers:
+    """Calls `job(*args, on_row)` in other processes: as many as there are threads calling at once.
+
+    The job calls `on_row(row)` as it goes, so that a worker's death can be laid at one row.
+    """
+
+    def __init__(self, pickled_job: bytes) -> None:
+        self._job = pickled_job
+        self._all: list[_Worker] = []
+        self._idle: list[_Worker] = []
+        self._closed = False
+        self._pid = os.getpid()
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            worker, messages = self._idle.pop(), []
+        except IndexError:
+            worker, messages = _Worker(), [self._job]
+            self._all.append(worker)
+        try:
+            if self._closed:
+                raise EOFError
+            for message in [*messages, pickle.dumps(args, protocol=5)]:
+                worker.connection.send_bytes(message)
+            result, error, cause = worker.connection.recv()
+        except (EOFError, OSError):
+            problem, row = worker.cause_of_death(), worker.row[0]
+            if self._closed:
+                raise Stopped from None
+            advice = "A crash in native code, os._exit, or a lack of memory can do that."
+            raise DataError(f"the worker process died ({problem}).", advice, row=row) from None
+        self._idle.append(worker)
+        if error:
+            raise error from RuntimeError(f"in the worker process:\n{cause}")
+        return result
+
+    def close(self) -> None:
+        self._closed = True
+        for worker in self._all * (os.getpid() == self._pid):
+            worker.process.kill()
+            worker.process.wait()
+        self._all, self._idle = [], []
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.connection, theirs = Pipe()
+        with theirs, tempfile.TemporaryFile() as shared:
+            shared.truncate(8)
+            self.row = memoryview(mmap.mmap(shared.fileno(), 8)).cast("q")
+            handles = (theirs.fileno(), shared.fileno())
+            command = [sys.executable, "-c", _BOOT, *map(str, handles), *map(str, sys.path)]
+            # In a session of its own, Ctrl-C reaches only the parent, which then ends it.
+            self.process = subprocess.Popen(
+                command, pass_fds=handles, stdin=subprocess.DEVNULL, start_new_session=True
+            )
+
+    def cause_of_death(self) -> str:
+        self.process.kill()
+        code = self.process.wait()
+        return f"exit status {code}" if code >= 0 else f"signal {signal.Signals(-code).name}"
+
+
+def serve() -> None:
+    """A worker's whole life: it ends when the parent's end of the connection closes."""
+    connection = Connection(int(sys.argv[1]))
+    row = memoryview(mmap.mmap(int(sys.argv[2]), 8)).cast("q")
+    job: Callable[..., Any] | None = None
+    try:
+        pickled_job = connection.recv_bytes()
+        while True:
+            args, row[0] = connection.recv(), 0
+            try:
+                job = job or pickle.loads(pickled_job)
+                reply: tuple[Any, ...] = job(*args, lambda number: row.__setitem__(0, number)), None, None
+            except Exception as error:
+                known = (
+                    error
+                    if isinstance(error, DataError)
+                    else DataError(f"the worker failed: {error!r}", row=0)
+                )
+                reply = None, known, "".join(traceback.format_exception(error.__cause__ or error))
+            connection.send(reply)
+    except (EOFError, OSError):
+        return
