@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 
 
 def run_jobs(*stages: Stage) -> list[int]:
-    """For each row, do its job of each stage. Gives the rows that a kernel declined, which went no further."""
+    """Take each row through the stages. Gives the rows that a kernel declined, which went no further."""
     calls = np.array([(_entry(each), jobs.ctypes.data, jobs.strides[0]) for each, jobs, _ in stages])
     declined = np.zeros(len(stages[0].jobs), bool)
     _run(calls, declined)

@@ -50,7 +50,7 @@ class Lanes:
         return self._call("fmuladd", self._like(left), self._like(right), self.value)
 
     def dot_pairs(self, first: int, second: int) -> "Lanes":
-        """From int16 lanes, half as many of int32: `first` times each even lane plus `second` times the next."""
+        """`first` times each even int16 lane plus `second` times the next, as half as many int32 lanes."""
         assert self.count
         factors = self._new(self.value.type([first, second] * (self.count // 2)))
         if (
@@ -171,7 +171,7 @@ def accumulate(times: Lanes, start: Lanes, step: Callable[[Lanes, Lanes], Lanes]
         variable.value.add_incoming(first, before)
         variable.value.add_incoming(then.value, builder.block)
     branch = builder.cbranch(builder.icmp_signed("<", following.value, times.value), body, after)
-    # These loops are a few turns long, and unrolling only slows them. A loop's options start with themselves.
+    # Unrolling only slows loops of a few turns. LLVM wants a loop's options to start with themselves.
     module = builder.module
     options = ir.MDValue(module, [], str(len(module.metadata)))
     options.operands = (options, module.add_metadata(["llvm.loop.unroll.disable"]))
@@ -181,7 +181,7 @@ def accumulate(times: Lanes, start: Lanes, step: Callable[[Lanes, Lanes], Lanes]
 
 
 def routine(emit: Callable[..., Lanes | None], *fixed: Any) -> Kernel:
-    """Make `emit` callable from kernels. After any `fixed` arguments it takes integers, and may return one."""
+    """Make `emit` callable from kernels. After any `fixed` arguments it takes integers, and may give one."""
 
     @functools.wraps(emit)
     def definition(typing: Any, *kinds: Any) -> Any:

@@ -1,6 +1,9 @@
 """The JPEG kernels against Pillow's libjpeg. Nothing here can fall back on a library."""
 
 import io
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -103,3 +106,10 @@ def test_a_changed_byte_is_declined_or_not_whatever_the_box(options):
         assert whole is None or (whole[:3, :3] == corner).all()
         outcomes.add(whole is None)
     assert outcomes == {True, False}
+
+
+@pytest.mark.slow
+def test_a_cpu_without_wide_vectors_gets_the_same_pixels():
+    test = f"{__file__}::test_any_region_has_pillows_pixels"
+    settings = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", test], env=settings, check=True)

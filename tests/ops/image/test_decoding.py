@@ -92,7 +92,7 @@ def test_a_cut_jpeg_is_never_half_filled(options, ending, monkeypatch):
 
 
 @pytest.mark.parametrize("progressive", [False, True])
-def test_quirks_that_lose_nothing_are_accepted(progressive):
+def test_quirks_are_accepted_but_hide_no_cut(progressive):
     data = encoded(progressive=progressive)
     tables = data.index(b"\xff\xdb")
     for quirky in (
@@ -104,6 +104,16 @@ def test_quirks_that_lose_nothing_are_accepted(progressive):
         data.replace(b"JFIF\0\1", b"JFIF\0\7"),
     ):
         np.testing.assert_array_equal(decode(quirky), by_pillow(data))
+        with pytest.raises(DataError, match="JPEG is damaged"):
+            decode(quirky[: len(data) - 100] + b"\xff\xd9")
+
+
+def test_garbled_data_is_refused_though_pillow_reads_it():
+    data = encoded(quality=100)
+    garbled = data[:1000] + b"\xff\x00" * 8 + data[1016:]
+    assert by_pillow(garbled).shape == (37, 52, 3)
+    with pytest.raises(DataError, match="its coded data is garbled"):
+        decode(garbled)
 
 
 def test_what_is_no_image_is_quoted():
@@ -164,9 +174,7 @@ def test_a_vector_of_files_gives_frames():
     frames = [encoded(), encoded("PNG"), encoded(quality=20)]
     np.testing.assert_array_equal(decode(frames), np.stack([by_pillow(each) for each in frames]))
     assert decode(np.array([], object)).shape == (0, 0, 0, 3)
-    with pytest.raises(
-        DataError, match=r"frame 3: its shape is \[5, 52, 3\], but that of frame 0 is \[37, 52, 3\]"
-    ):
+    with pytest.raises(DataError, match=r"frame 3: its shape is \[5, 52, 3\], but frame 0 has \[37, 52, 3\]"):
         decode([*frames, encoded(pixels=PIXELS[:5])])
     with pytest.raises(DataError, match="frame 1: cannot decode"):
         decode([frames[0], b"?"])

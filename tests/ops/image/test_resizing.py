@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from scipy import stats
 
 from feedline.core.errors import ArgumentError, GuardError, ShapeError
 from feedline.core.spec import Spec
@@ -120,7 +119,8 @@ def test_boxes_have_torchvisions_distribution(sides):
     rng = np.random.default_rng(0)
     expected = np.transpose([torchvision_box(rng, *sides) for _ in range(4000)])
     for ours, theirs in zip(boxes, expected, strict=True):
-        assert stats.ks_2samp(ours, theirs).pvalue > 0.001
+        shares = [np.searchsorted(np.sort(each), np.arange(500)) / 4000 for each in (ours, theirs)]
+        assert np.abs(shares[0] - shares[1]).max() < 0.044  # Kolmogorov and Smirnov's test, at 0.1%.
 
 
 def test_a_mask_can_follow_the_crop():
@@ -140,6 +140,7 @@ def test_a_mask_can_follow_the_crop():
         (lambda x: resize(x[..., 0], 4, 4), ShapeError, r"Add a channel: image\[..., None\]"),
         (lambda x: resize(b"file", 4, 4), ShapeError, "Decode it first"),
         (lambda x: resize(x.astype(int), 4, 4), ShapeError, "For a mask, pass method='nearest'"),
+        (lambda x: resize(x, 2**40, 2**40), GuardError, "the limit is 4,294,967,296 values"),
         (lambda x: resize(x[:0], 4, 4), ShapeError, "has no pixels"),
         (
             lambda x: mapped(lambda y: resize_shorter(y, 4), "uint8[h, w, 3]", [x, x[:0]]),

@@ -51,17 +51,21 @@ class ImageFiles:
     def decode(self, channels: int, dtype: Any = np.uint8) -> RaggedColumn:
         """All the pixels. In uint16, files of 8 bits are scaled to the full range."""
         shapes = np.column_stack([self.sizes, np.full(len(self.sizes), channels)])
-        images = RaggedColumn.of(buffers.empty(int(shapes.prod(axis=1).sum()), dtype), shapes)
+        images = RaggedColumn.of(buffers.empty(int(shapes.prod(axis=1).sum()), np.uint8), shapes)
         left = list(range(images.rows))
-        if images.values.dtype == np.uint8 and self.headers[:, header.SCAN].any():
+        if self.headers[:, header.SCAN].any():
             targets = images.starts + images.values.ctypes.data
             left = run_jobs(decoder.stage(self.headers, whole_boxes(self.sizes), channels, targets))
+        if images.values.dtype != dtype:
+            images.values = images.values * np.uint16(257)
         for row in left:
             images.row(row)[...] = self.decode_by_library(row, channels, dtype)
         return images
 
     def decode_by_library(self, row: int, channels: int, dtype: Any = np.uint8) -> np.ndarray:
         """One image that the kernels declined."""
+        if self.headers[row, header.DAMAGED]:
+            raise libraries.damaged("JPEG", "its coded data is garbled", row)
         pixels = self._ask(libraries.decode, row, (*self.sizes[row].tolist(), channels))
         if pixels.dtype == dtype:
             return pixels

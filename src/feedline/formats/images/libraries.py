@@ -24,6 +24,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SKIP = 'To drop such records and go on, pass on_error="skip" to the source.'
 # What libjpeg says when it would make pixels up. Its other warnings are about quirks that lose nothing.
 _LOST_PIXELS = re.compile("premature end|bad (huffman|arithmetic) code|instead of RST|progression", re.I)
+_END_OF_IMAGE = b"\xff\xd9"
 _ORIENTATION = 0x0112
 
 
@@ -44,7 +45,7 @@ def orientation(data: bytes) -> int:
 
 
 def decode(data: bytes, shape: tuple[int, int, int]) -> np.ndarray:
-    """The pixels, of the shape that was measured. They are uint16 for a PNG of 16 bits, and otherwise uint8."""
+    """The pixels, in the shape that was measured: uint16 for a PNG of 16 bits, and otherwise uint8."""
     with _reading(data) as kind:
         if kind == "PNG":
             _check_chunks(data)
@@ -57,6 +58,11 @@ def decode(data: bytes, shape: tuple[int, int, int]) -> np.ndarray:
         if pixels.shape[:2] != shape[:2]:
             raise ValueError("its headers disagree about its size")
         return pixels.reshape(shape)
+
+
+def damaged(kind: str, reason: str, row: int | None = None) -> DataError:
+    problem = f"cannot decode the image: the {kind} is damaged, or of an unsupported kind ({reason})."
+    return DataError(problem, _SKIP, row=row)
 
 
 @contextlib.contextmanager
@@ -74,9 +80,7 @@ def _reading(data: bytes) -> Iterator[str]:
     except MemoryError:
         raise
     except Exception as error:  # Pillow raises nearly every kind.
-        reason = str(error).rstrip(".") or type(error).__name__
-        problem = f"cannot decode the image: the {kind} is damaged, or of an unsupported kind ({reason})."
-        raise DataError(problem, _SKIP) from None
+        raise damaged(kind, str(error).rstrip(".") or type(error).__name__) from None
 
 
 def _open(kind: str, data: bytes) -> Any:
@@ -93,18 +97,23 @@ def _converted(image: Any, channels: int) -> np.ndarray:
 
 
 def _jpeg(data: bytes, channels: int) -> np.ndarray:
-    """simplejpeg tells of damage where Pillow is silent, and Pillow reads the kinds that simplejpeg cannot."""
+    """simplejpeg tells of damage where Pillow is silent, and Pillow reads what simplejpeg will not."""
     import simplejpeg
     from PIL import Image
 
     image = _open("JPEG", data)
-    if data.find(b"\xff\xd9", image.fp.tell()) < 0:
+    end = data.find(_END_OF_IMAGE, image.fp.tell())
+    if end < 0:
         raise ValueError("it is cut short: the end marker is missing")
     try:
         pixels = simplejpeg.decode_jpeg(data, strict=True)
     except ValueError as error:
         if _LOST_PIXELS.search(str(error)):
             raise
+        # That stopped it before it saw the rest. If the data is whole, more of it changes nothing.
+        longer = data[:end].rstrip(b"\xff") + bytes(range(1, 128)) + data[end:]
+        if _open("JPEG", longer).tobytes() != image.tobytes():
+            raise ValueError("it is cut short") from None
         return _converted(image, channels)
     if image.mode == "CMYK":  # The two round the inks differently.
         return _converted(image, channels)

@@ -25,12 +25,13 @@ def decode(
 ) -> Any:
     """Decode a JPEG, PNG, WebP, GIF (its first frame) or BMP file, told apart by content.
 
-    The pixels are Pillow's. A file that is damaged or cut short raises a `DataError`.
+    The pixels are Pillow's. A file that is damaged or cut short raises a `DataError`. A JPEG has no checksum,
+    so changed bytes that still make a whole image are not noticed.
 
     Args:
         data: The file's bytes, or a vector of them: frames of one size.
         channels: 1 for grey, 3 for RGB or 4 for RGBA, whatever the file holds. Alpha is dropped, not blended.
-        dtype: "uint8" keeps the high byte of a 16-bit PNG. "uint16" keeps both, and scales other files by 257.
+        dtype: "uint8" keeps the high byte of a 16-bit PNG. "uint16" keeps both, and scales others by 257.
         orient: Turn the image as its EXIF orientation says. Boxes stored with it may then no longer fit.
         max_pixels: A file whose header declares more is refused, before any memory is taken for it.
 
@@ -114,7 +115,7 @@ def sides_of(image: Tensor) -> list[Tensor]:
 def _check_one_size(shapes: np.ndarray, firsts: np.ndarray) -> None:
     for frame in np.flatnonzero((shapes != shapes[firsts]).any(axis=1))[:1].tolist():
         raise GuardError(
-            f"its shape is {shapes[frame].tolist()}, but that of frame 0 is {shapes[firsts[frame]].tolist()}.",
+            f"its shape is {shapes[frame].tolist()}, but frame 0 has {shapes[firsts[frame]].tolist()}.",
             "Frames that are decoded together need one size. If they are a batch, decode before batching.",
             row=frame,
         )

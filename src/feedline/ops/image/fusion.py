@@ -80,7 +80,7 @@ def resize_into_the_window(node: Node, is_shared: Callable[[Node], bool]) -> Nod
 
 @dataclass(frozen=True, eq=False)
 class OnePass(Op):
-    """Its inputs are those of `resize`, with the file for the image if it decodes, and then the window's others."""
+    """Its inputs are the file or the image, the rest of those of `resize`, and the rest of the window's."""
 
     resize: Resize
     resize_inputs: int

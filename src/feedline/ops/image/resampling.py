@@ -21,7 +21,7 @@ _NEAREST, _BILINEAR, _BICUBIC, _AREA = range(4)
 SOURCE, ROW_BYTES, FRAME_BYTES, FRAMES, HEIGHT, WIDTH, CHANNELS, TARGET, NEW_HEIGHT, NEW_WIDTH = range(10)
 METHOD, ANTIALIAS, ARITHMETIC, WORK = range(10, 14)
 FIELDS = 14
-# The kinds of arithmetic: float32 values; uint8 values, rounded once; uint8 values, as Pillow rounds each pass.
+# The kinds of arithmetic: on float32; on uint8, rounded once; on uint8, in Pillow's fixed point.
 FLOATS, BYTES, INTEGERS = range(3)
 
 _ROWS = 4
@@ -184,7 +184,7 @@ def _pass_across(
 
 
 def _weighted_sum(source: Lanes, step: Lanes, taps: Lanes, count: Lanes, dtype: str, start: Lanes) -> Lanes:
-    """If `start` is integers, the sum is in Pillow's fixed point, and is rounded and clipped to a byte's range."""
+    """If `start` is integers, the sum is in fixed point, and is then rounded and clipped as a byte."""
     first = source + step * load(taps, "int32").astype("int64")
 
     def add(total: Lanes, tap: Lanes) -> Lanes:

@@ -106,7 +106,9 @@ def _read_scan(job: np.ndarray, units: tuple[int, ...], planes: int, plane: int,
     first_row, last_row, first_column, last_column = units
     across, down, base, source = job[field.ACROSS], job[field.DOWN], job[field.WORK], job[field.SCAN]
     lumas, block, stream = across * down, base + _BLOCK, base + _STREAM
-    at = size = marker = restarts = remaining = np.int64(0)
+    at = size = marker = restarts = remaining = int(
+        np.int64(0)
+    )  # A literal would compile `read_block` twice.
     for place in range(16):
         write_int64(block + 8 * place, 0)
     for row in range(((job[field.HEIGHT] - 1) >> (2 + down)) + 1):
@@ -127,6 +129,7 @@ def _read_scan(job: np.ndarray, units: tuple[int, ...], planes: int, plane: int,
                 dc, ac = read_int64(tables), read_int64(tables + 24)
                 at, change, damaged = read_block(stream, at, dc, ac, block, wanted)
                 if damaged or at > 8 * size:
+                    job[field.DAMAGED] = damaged and at + 16 <= 8 * size  # Otherwise the data just ran out.
                     return False
                 write_int64(prediction, read_int64(prediction) + change)
                 if wanted:

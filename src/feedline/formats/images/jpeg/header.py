@@ -15,7 +15,8 @@ QUANTISERS, DC_CODES, AC_CODES = 8, 11, 14  # For each component, its table.
 _DEFINED = 17  # The tables by their numbers in the file: four each of quantisers, DC codes and AC codes.
 # A header becomes a job for the decoder with these: the box, the channels wanted, and two addresses.
 TOP, LEFT, BOX_HEIGHT, BOX_WIDTH, CHANNELS, WORK, TARGET = range(29, 36)
-FIELDS = 36
+DAMAGED = 36  # Set by the decoder when the coded data cannot be right. libjpeg overlooks some of that.
+FIELDS = 37
 
 _BASELINE, _EXTENDED, _HUFFMAN_TABLES, _START_OF_SCAN = 0xC0, 0xC1, 0xC4, 0xDA
 _QUANTISATION_TABLES, _RESTART_INTERVAL, _ADOBE, _COMMENT = 0xDB, 0xDD, 0xEE, 0xFE
@@ -27,7 +28,7 @@ def read_headers(starts: np.ndarray, sizes: np.ndarray, headers: np.ndarray) -> 
     for row in range(len(starts)):
         at, end, header = starts[row] + 2, starts[row] + sizes[row], headers[row]
         header[END] = end
-        frame, usual = np.int64(0), True
+        frame, usual = header[SCAN], True  # Not a literal 0, for which `_read_scan` would be compiled too.
         if at > end or _read_pair(at - 2) != 0xFFD8:
             continue
         while at + 4 <= end:

@@ -8,8 +8,8 @@ from feedline.core.simd import Lanes, interleave, join, load, read_byte, routine
 
 LANES = 16  # Lines are worked on in whole vectors, so each needs this much room after its end.
 _PRECISION = 13
-# What each frequency adds to the first four samples: 2**13 * sqrt(2) * cos((2 * sample + 1) * frequency * pi / 16),
-# give or take 1, as libjpeg's factored form rounds its constants before it sums them.
+# What frequency f adds to each of the first four samples s: 2**13 * sqrt(2) * cos((2*s + 1) * f * pi/16).
+# Some are off by one, as libjpeg's factored form rounds its constants before it sums them.
 _WEIGHTS = (
     (8192, 8192, 8192, 8192),
     (11363, 9633, 6437, 2260),
@@ -46,7 +46,7 @@ def _packed(parts: list[Lanes]) -> Lanes:
 
 
 def _transform(values: Lanes, place: Callable[[int, int], int], shift: int, level: int) -> Lanes:
-    """Eight inverse DCTs side by side. `place(frequency, which)` finds an input, and the results are in that order."""
+    """Eight inverse DCTs side by side, sample by sample. `place(frequency, which)` finds each input."""
     pairs = {pair: values[(place(each, which) for which in range(8) for each in pair)] for pair in _PAIRS}
 
     def part(sample: int, pair: tuple[int, int]) -> Lanes:
