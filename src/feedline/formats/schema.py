@@ -132,12 +132,7 @@ class SchemaParser:
         wanted = dict.fromkeys(part for each in self.features.values() for part in _parts(each))
         others = [part for each in schema.features.values() for part in _parts(each) if part not in wanted]
         self.parser = Parser(list(wanted), others if schema.closed else None)
-        uses: dict[Size, list[tuple[str, int]]] = {}
-        for name, feature in self.features.items():
-            for axis, size in enumerate(feature.spec.outer):
-                if isinstance(size, Dim):
-                    uses.setdefault(size, []).append((name, axis))
-        self.shared = {dim: places for dim, places in uses.items() if len(places) > 1}
+        self.shared = _shared_sizes({name: each.spec for name, each in self.features.items()})
 
     def __call__(self, payloads: RaggedColumn) -> dict[str, Column]:
         """Each feature's column. Raises a `DataError` with the row of the first bad record."""
@@ -163,19 +158,7 @@ class SchemaParser:
             name: parts[each] if isinstance(each, Field) else each.assemble([parts[p] for p in each.parts])
             for name, each in self.features.items()
         }
-        for dim, ((first, first_axis), *others) in self.shared.items():
-            expected = columns[first].shapes[:, first_axis]
-            for name, axis in others:
-                sizes = columns[name].shapes[:, axis]
-                if (differs := sizes != expected).any():
-                    row = int(differs.argmax())
-                    raise DataError(
-                        f"{first!r} and {name!r} share the size '{dim}', but in this record it is "
-                        f"{expected[row]:,} for {first!r} and {sizes[row]:,} for {name!r}.",
-                        "If they may differ, give their sizes different names, or write ? for them.",
-                        feature=name,
-                        row=row,
-                    )
+        _check_sizes(self.shared, columns)
         return columns
 
     def _wider_schema(self, survey: Survey, record: RaggedColumn) -> str:
@@ -195,6 +178,32 @@ class SchemaParser:
         return advice
 
 
+def _shared_sizes(specs: Mapping[str, Spec]) -> dict[Size, list[tuple[str, int]]]:
+    """The unknown sizes that stand in several places, and those features and axes."""
+    uses: dict[Size, list[tuple[str, int]]] = {}
+    for name, spec in specs.items():
+        for axis, size in enumerate(spec.outer):
+            if isinstance(size, Dim):
+                uses.setdefault(size, []).append((name, axis))
+    return {dim: places for dim, places in uses.items() if len(places) > 1}
+
+
+def _check_sizes(shared: dict[Size, list[tuple[str, int]]], columns: Mapping[str, Column]) -> None:
+    for dim, ((first, first_axis), *others) in shared.items():
+        expected = columns[first].shapes[:, first_axis]
+        for name, axis in others:
+            sizes = columns[name].shapes[:, axis]
+            if (differs := sizes != expected).any():
+                row = int(differs.argmax())
+                raise DataError(
+                    f"{first!r} and {name!r} share the size '{dim}', but in this record it is "
+                    f"{expected[row]:,} for {first!r} and {sizes[row]:,} for {name!r}.",
+                    "If they may differ, give their sizes different names, or write ? for them.",
+                    feature=name,
+                    row=row,
+                )
+
+
 def _parts(feature: Field | Composite) -> Sequence[Field]:
     return [feature] if isinstance(feature, Field) else feature.parts
 
@@ -206,7 +215,7 @@ class _Declaration:
         self.features: dict[str, Field | Composite] = {}
         self.keys: set[tuple[str, bool]] = set()
         self.scope: Scope = {}
-        self.dims: dict[Size, Dim] = {VARIES: VARIES}
+        self.dims: dict[Dim, Dim] = {}
 
     def add(self, name: Any, value: Any, is_list: bool) -> None:
         if not isinstance(name, str):
@@ -214,14 +223,14 @@ class _Declaration:
         if name in self.features:
             advice = f"Give the list another name:  '{name}_list': fl.Feature(spec, key={name!r})"
             raise ArgumentError(f"{name!r} is in both features and feature_lists.", advice)
-        if not isinstance(value, str | Spec | Feature) and isinstance(value, Composite):
+        if not isinstance(value, str | Spec | Feature) and isinstance(value, Field | Composite):
             self.features[name] = value
             return
         try:
             feature = value if isinstance(value, Feature) else Feature(value)
             key = name if feature.key is None else feature.key
             spec = Spec(feature.spec, scope=self.scope)
-            _check_shape(spec, is_list)
+            check_shape(spec, is_list)
             if (key, is_list) in self.keys:
                 raise ArgumentError(
                     f"the key {key!r} is declared twice.", "Declare it once, and copy it in a map."
@@ -230,15 +239,22 @@ class _Declaration:
             error.problem = f"cannot declare feature {name!r}: {error.problem}"
             raise
         self.keys.add((key, is_list))
-        shape = [
-            s if isinstance(s, int) else self.dims.setdefault(s, Dim(s.name, feature=name))
-            for s in spec.shape
-        ]
-        spec = Spec(spec.dtype, shape)
+        spec = attributed(spec, name, self.dims)
         self.features[name] = Field(key, spec, _default_column(feature.default, spec), is_list)
 
 
-def _check_shape(spec: Spec, is_list: bool) -> None:
+def attributed(spec: Spec, feature: str, dims: dict[Dim, Dim]) -> Spec:
+    """`spec`, with its unknown sizes remembering that they come from `feature`, unless `dims` has them."""
+
+    def own(size: Size) -> Size:
+        if isinstance(size, int) or (size.symbol and size.symbol.feature is not None):
+            return size
+        return dims.setdefault(size, Dim(size.name, feature=feature))
+
+    return spec.with_outer(map(own, spec.outer))
+
+
+def check_shape(spec: Spec, is_list: bool) -> None:
     """Raise unless the number of values in a record, or in a step, is enough to give its shape."""
     if is_list and not spec.rank:
         advice = f"Write '{Spec(spec.dtype, ['steps'])}' for one value a step."

@@ -12,6 +12,7 @@ from feedline.core.errors import DataError
 from feedline.core.spec import Spec, dtype_name
 from feedline.core.text import counted
 from feedline.formats.example import wire
+from feedline.formats.grouping import owner
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ class Field:
             changed = values != stored if self.kind == wire.INTS else (values != stored) & ~np.isnan(stored)
             if changed.any():
                 index = int(changed.argmax())
-                row = int(np.searchsorted(column.sizes.cumsum(), index, "right"))
+                row = owner(column.sizes, index)
                 advice = f"Declare it as {stored.dtype}, and convert it in a map with .astype(...)."
                 raise self.mismatch(f"{values.dtype} cannot hold its value {stored.flat[index]}", row, advice)
         return (

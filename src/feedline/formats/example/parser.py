@@ -1,18 +1,19 @@
 """From a column of payloads to a column for each feature."""
 
 import itertools
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from feedline.core import buffers
 from feedline.core.column import Column, DenseColumn, RaggedColumn, concatenate
-from feedline.core.errors import DataError
 from feedline.formats.example import diagnosis, scan, wire
-from feedline.formats.example.bits import readable
+from feedline.formats.example.bits import BLOCK, LANES, readable
 from feedline.formats.example.field import Field
 from feedline.formats.example.survey import not_an_example
 from feedline.formats.example.tidy import extents, tidy
+from feedline.formats.grouping import blaming_owner, grouped, owner
 
 _STORED = {wire.BYTES: np.int64, wire.FLOATS: np.float32, wire.INTS: np.int64}
 
@@ -37,15 +38,18 @@ class Parser:
         self.with_lists = self.closed or any(field.is_list for field in fields)
         self.known = [*self.fields, *(others or ())]
         keys = [field.key.encode() for field in self.known]
-        self.keys = np.frombuffer(b"".join(keys), np.uint8)
+        self.keys = np.frombuffer(b"".join(keys) + bytes(BLOCK), np.uint8)
         self.slots = np.zeros(len(keys), scan.SLOT)
         self.slots["key_size"] = [len(key) for key in keys]
         self.slots["key"] = self.slots["key_size"].cumsum() - self.slots["key_size"]
         self.slots["section"] = [wire.LISTS if field.is_list else wire.CONTEXT for field in self.known]
+        self.slots["header"] = wire.NOWHERE
         self.late_defaults = []  # The numbers of the fields whose default the kernel cannot write.
         for number, (slot, field) in enumerate(zip(self.slots, self.fields, strict=False)):
             slot["kind"] = wire.UNSET if field.is_list else field.kind
             slot["width"] = scan.SPANS if field.width is None else field.width
+            if field.width == 1:
+                slot["header"] = wire.SHORT_HEADER | field.kind << 16
             if field.default is not None:
                 bits = _default_bits(field, field.default)
                 slot["optional"], slot["default"] = True, bits or 0
@@ -109,14 +113,14 @@ class Parser:
         flats, jobs = [], []
         for field, run in runs.items():
             total = int(run[0].sum())
-            out = buffers.empty((1 + (field.kind == wire.BYTES), total), _STORED[field.kind])
+            out = buffers.empty((1 + (field.kind == wire.BYTES), total + LANES), _STORED[field.kind])
             address = out.ctypes.data
-            jobs.append((field.kind, run.ctypes.data, run.shape[1], address, address + 8 * total))
-            flats.append(out)
+            jobs.append((field.kind, run.ctypes.data, run.shape[1], address, address + out.strides[0]))
+            flats.append(out[:, :total])
         span, job = scan.fill(readable(payloads.values), np.array(jobs, np.int64))
         if job != scan.DONE:
             field = list(runs)[job]
-            raise _Irregular(_owner(spans[field][0], span) if field.is_list else span)
+            raise _Irregular(owner(spans[field][0], span) if field.is_list else span)
         for (field, (counts, starts, _)), out in zip(runs.items(), flats, strict=True):
             flat = RaggedColumn(out[0], counts[:, None], starts)
             if field.kind == wire.BYTES:
@@ -155,8 +159,9 @@ def _default_bits(field: Field, default: Column) -> int | None:
 
 def _outputs(addresses: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """An array of `shape` for each of the `addresses`, which are set to point at them."""
-    size = int(np.prod(shape))
-    pitch = size // 32 * 32 + 48  # Columns a power of two apart would fight over the same cache lines.
+    size = math.prod(shape)
+    # The kernel may write a few values too many, and columns a power of two apart would fight for cache.
+    pitch = size // 32 * 32 + 48
     block = buffers.empty((len(addresses), pitch), dtype)
     addresses[:] = block.ctypes.data + block.strides[0] * np.arange(len(addresses))
     return block[:, :size].reshape(len(addresses), *shape)
@@ -167,7 +172,7 @@ def _fixed_columns(like: Field, slots: np.ndarray, payloads: RaggedColumn) -> li
     shape: tuple[int, ...] = (payloads.rows, *like.spec.shape)  # type: ignore[arg-type]
     if like.kind != wire.BYTES:
         return list(map(DenseColumn, _outputs(slots["out"], shape, _STORED[like.kind])))
-    count = int(np.prod(shape))
+    count = math.prod(shape)
     numbers = np.arange(count).reshape(shape)
     strings = zip(
         _outputs(slots["sizes"], (count, 1), np.int64),
@@ -190,21 +195,11 @@ def _steps(payloads: RaggedColumn, field: Field, lists: np.ndarray) -> np.ndarra
 def _list_column(field: Field, counts: np.ndarray, steps: RaggedColumn, absent: np.ndarray) -> Column:
     """A feature list's column, from the number of steps in each record and a column of all the steps."""
     spec = field.spec
-    try:
+    with blaming_owner(counts):
         steps.shapes = field.shapes(steps.shapes[:, 0], spec.shape[1:], "a step")
         column = field.converted(steps) if field.needs_conversion else steps
-    except DataError as error:
-        error.row = _owner(counts, error.row or 0)
-        raise
     if isinstance(spec.shape[0], int) and (wrong := np.flatnonzero((counts != spec.shape[0]) & ~absent)).size:
         raise field.mismatch(f"this record has {counts[wrong[0]]:,} steps", int(wrong[0]))
-    if spec.is_nested:
-        return RaggedColumn.of(np.arange(column.rows), counts, column)
-    shapes = np.full((len(counts), spec.rank), (0, *spec.shape[1:]), np.int64)
-    shapes[:, 0] = counts
-    return RaggedColumn.of(column.values, shapes, column.items)
-
-
-def _owner(counts: np.ndarray, step: int) -> int:
-    """The row that a step belongs to."""
-    return int(np.searchsorted(counts.cumsum(), step, "right"))
+    return grouped(
+        counts[:, None], column, spec.item() if spec.is_nested else spec.with_outer(spec.shape[1:])
+    )

@@ -8,8 +8,9 @@ import numpy as np
 
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes
+from feedline.core.simd import read_int64, write_int32, write_int64
 from feedline.formats.example import wire
-from feedline.formats.example.bits import float_bits_at, integers_at, leading_zeros
+from feedline.formats.example.bits import integers_at, leading_zeros, trailing_zeros
 from feedline.formats.example.wire import BYTES, CONTEXT, FLOATS, INTS, IRREGULAR, LISTS, UNSET
 
 # What to do with one key.
@@ -24,6 +25,7 @@ SLOT = np.dtype(
         ("default", "i8"),  # The bits that stand for each value of an absent feature.
         ("out", "i8"),  # The address of its values, or of its spans.
         ("sizes", "i8"),  # For byte strings, `out` takes their starts and this address their sizes.
+        ("header", "i8"),  # For a wanted scalar, SHORT_HEADER with its kind. Otherwise far from any.
         ("hash", "u8"),
         ("mark", "i8"),  # row + 1 once that row has given it a good value, or the negative for a bad one.
     ]
@@ -32,6 +34,8 @@ SPANS = -1  # The output is `int64[3, rows]`: the number of values, their start 
 
 # What `scan` returns beside a row, if not the number of the slot at fault or IRREGULAR.
 DONE, UNKNOWN_KEY = -2, -3
+
+_MANY = 8  # With so many keys, most entries are likely to be scalars.
 
 
 @kernel
@@ -71,6 +75,11 @@ def scan(
             if section == LISTS and not with_lists:
                 at = section_end
             while at < section_end:
+                if slots.size >= _MANY and section == CONTEXT:
+                    at, taken = _take_scalars(data, at, section_end, keys, slots, table, row)
+                    good += taken
+                    if at == section_end:
+                        break
                 key, key_size, kind, start, at = wire.entry(data, at, section_end, section)
                 if kind == IRREGULAR:
                     return row, IRREGULAR
@@ -95,6 +104,42 @@ def scan(
                     absent[number, row] = True
                     _take_default(slots[number], row, rows)
     return rows, DONE
+
+
+@inline_kernel
+def _take_scalars(
+    data: np.ndarray, at: int, stop: int, keys: np.ndarray, slots: np.ndarray, table: np.ndarray, row: int
+) -> tuple[int, int]:
+    """A quick lane for tables: take entries as long as they are short scalars. Returns where, and how many."""
+    taken, base = 0, address_of(data)
+    if stop + 256 > data.size:  # Further than a short entry can reach, so loads here need no check.
+        return at, taken
+    while at < stop:
+        head = read_int64(base + at)
+        size, key_size = head >> 8 & 0x7F, head >> 24 & 0x7F
+        end, count = at + 2 + size, size - key_size - 8
+        if head & 0x80FF80FF != 0x000A000A or end > stop or count < 0:
+            break
+        number = _find(slots, table, keys, data, at + 4, key_size, np.int64(CONTEXT))
+        if number < 0:
+            break
+        slot, tail = slots[np.uint64(number)], read_int64(base + at + 4 + key_size)
+        if tail & 0xFFFFFFFFFFFF != slot.header + count * wire.PER_BYTE or abs(slot.mark) == row + 1:
+            break
+        if slot.kind == INTS:
+            word = np.uint64(read_int64(base + end - count))
+            if trailing_zeros(~word & wire.HIGH_BITS) != 8 * count - 1:
+                break
+            write_int64(slot.out + 8 * row, wire.squeeze(word))
+        elif slot.kind == BYTES:
+            write_int64(slot.out + 8 * row, end - count)
+            write_int64(slot.sizes + 8 * row, count)
+        elif count == 4:
+            copy_bytes(slot.out + 4 * row, base + end - 4, 4)
+        else:
+            break
+        slot.mark, taken, at = row + 1, taken + 1, end
+    return at, taken
 
 
 @inline_kernel
@@ -144,12 +189,10 @@ def _take(data: np.ndarray, at: int, stop: int, slot: np.record, row: int, rows:
     if width == 1 and kind == INTS:
         integers_at(slot.out, rows)[np.uint64(row)], end = wire.varint(data, at)
         return end == stop
-    if width == 1 and kind == FLOATS and stop - at == 4:
-        copy_bytes(slot.out + 4 * row, address_of(data) + at, 4)
-        return True
+    count = wire.count_values(data, kind, at, stop)
     if width != SPANS:
-        return _read(data, kind, at, stop, slot.out, slot.sizes, row * width, width)
-    spans, count = integers_at(slot.out, 3 * rows), wire.count_values(data, kind, at, stop)
+        return count == width and _read(data, kind, at, stop, slot.out, slot.sizes, row * width, width)
+    spans = integers_at(slot.out, 3 * rows)
     spans[row], spans[rows + row], spans[2 * rows + row] = count, at, stop
     return count != IRREGULAR
 
@@ -161,7 +204,7 @@ def _take_default(slot: np.record, row: int, rows: int) -> None:
         spans[row] = spans[rows + row] = spans[2 * rows + row] = 0
     for index in range(row * slot.width, (row + 1) * slot.width):
         if slot.kind == FLOATS:
-            float_bits_at(slot.out, rows * slot.width)[index] = slot.default
+            write_int32(slot.out + 4 * index, slot.default)
         else:
             integers_at(slot.out, rows * slot.width)[index] = slot.default
         if slot.kind == BYTES:
@@ -170,15 +213,15 @@ def _take_default(slot: np.record, row: int, rows: int) -> None:
 
 @inline_kernel
 def _read(data: np.ndarray, kind: int, at: int, stop: int, out: int, sizes: int, to: int, count: int) -> bool:
-    """Decode exactly `count` values into a column, from its index `to` on."""
+    """Decode the `count` values in `at:stop` into a column, from its index `to` on."""
     if kind == INTS:
         return wire.read_ints(data, at, stop, out + 8 * to, count)
+    if kind == FLOATS:
+        copy_bytes(out + 4 * to, address_of(data) + at, stop - at)
     if kind == BYTES:
-        starts = integers_at(out + 8 * to, count)
-        return wire.read_strings(data, at, stop, starts, integers_at(sizes + 8 * to, count))
-    if stop - at != 4 * count:
-        return False
-    copy_bytes(out + 4 * to, address_of(data) + at, stop - at)
+        for index in range(to, to + count):
+            _, start, at = wire.delimited(data, at, stop)
+            integers_at(out, to + count)[index], integers_at(sizes, to + count)[index] = start, at - start
     return True
 
 

@@ -3,7 +3,17 @@
 import numpy as np
 
 from feedline.core.kernel import inline_kernel
-from feedline.formats.example.bits import count_ones, integers_at, trailing_zeros, varint_ends_at, word_at
+from feedline.core.memory import address_of
+from feedline.formats.example.bits import (
+    BLOCK,
+    LANES,
+    count_ones,
+    eight_varints,
+    integers_at,
+    trailing_zeros,
+    varint_ends_at,
+    word_at,
+)
 
 # The tags of the length-delimited fields 1 to 3. A feature's kind is the tag of its list.
 FIRST, SECOND, THIRD = 0x0A, 0x12, 0x1A
@@ -13,6 +23,9 @@ IRREGULAR = -1  # In place of a tag, a kind or a count.
 NOWHERE = 1 << 60  # The end of something malformed: past any bound that it is checked against.
 
 KIND_NAMES = {BYTES: "bytes", FLOATS: "float32", INTS: "int64"}
+
+# The six bytes from the end of a short entry's key to its values, less the kind, and how they grow with them.
+SHORT_HEADER, PER_BYTE = 0x000A02000412, 0x010001000100
 
 ONE = np.uint64(1)
 HIGH_BITS = np.uint64(0x8080808080808080)
@@ -25,7 +38,7 @@ def kind_of(dtype: np.dtype) -> int:
 
 @inline_kernel
 def squeeze(word: np.uint64) -> int:
-    """The varint that `word` starts with, or its first 56 bits. There is no branch, so it vectorises."""
+    """The varint that `word` starts with, or its first 56 bits."""
     ends = ~word & HIGH_BITS
     word &= (ends ^ (ends - ONE)) & ~HIGH_BITS
     word -= (word & np.uint64(0x7F007F007F007F00)) >> ONE
@@ -103,8 +116,7 @@ def entry(data: np.ndarray, at: int, stop: int, section: int) -> tuple[int, int,
         # In a short entry each length is one byte, so a single comparison checks all the rest.
         tail, count = np.int64(word_at(data, at + 4 + key_size)), size - key_size - 8
         kind, end = tail >> 16 & 0xFF, at + 2 + size
-        expected = 0x000A02000412 + count * 0x010001000100
-        if count >= 0 and tail & 0xFFFFFF00FFFF == expected and end <= stop:
+        if count >= 0 and tail & 0xFFFFFF00FFFF == SHORT_HEADER + count * PER_BYTE and end <= stop:
             if kind == INTS or kind == FLOATS:
                 return at + 4, key_size, kind, end - count, end
             if kind == BYTES:
@@ -137,12 +149,6 @@ def key_hash(data: np.ndarray, at: int, size: int, section: int) -> np.uint64:
 
 
 @inline_kernel
-def varint_ends(data: np.ndarray, at: int, stop: int) -> np.uint64:
-    """A bit for each byte that ends a varint, among the next 64 before `stop`."""
-    return varint_ends_at(data, at) & (~np.uint64(0) >> np.uint64(max(at + 64 - stop, 0)))
-
-
-@inline_kernel
 def count_values(data: np.ndarray, kind: int, at: int, stop: int) -> int:
     """How many values, or steps of a feature list, lie in `at:stop`."""
     if kind == FLOATS:
@@ -152,7 +158,8 @@ def count_values(data: np.ndarray, kind: int, at: int, stop: int) -> int:
         if at < stop and word_at(data, stop - 1) & np.uint64(0x80):
             return IRREGULAR
         while at < stop:
-            count, at = count + count_ones(varint_ends(data, at, stop)), at + 64
+            count += count_ones(varint_ends_at(data, at) << np.uint64(max(at + BLOCK - stop, 0)))
+            at += BLOCK
     while at < stop:
         tag, _, at = delimited(data, at, stop)
         if tag != FIRST:
@@ -163,40 +170,20 @@ def count_values(data: np.ndarray, kind: int, at: int, stop: int) -> int:
 
 @inline_kernel
 def read_ints(data: np.ndarray, at: int, stop: int, address: int, count: int) -> bool:
-    """Decode the varints in `at:stop` to an address. False unless they are exactly `count` good ones.
-
-    The bit mask of their ends tells where each starts, so no load waits for another and no branch
-    depends on a length. Their first 8 bytes are gathered, and then squeezed by vector instructions.
-    """
-    out, done, start = integers_at(address, count), np.uint64(0), at
-    for block in range(at, stop, 64):
-        ends = varint_ends(data, block, stop)
-        if np.int64(done) + count_ones(ends) > count:
+    """Decode the `count` varints in `at:stop` to an address, which has room for `LANES` more."""
+    done, all_short = 0, True
+    while all_short and done < count and at + 3 * BLOCK <= data.size:
+        ends = varint_ends_at(data, at)
+        for _ in range(2):  # A mask is slow to come, and most hold enough for a second round.
+            size, all_short = eight_varints(address_of(data) + at, address + 8 * done, ends)
+            if not all_short:  # Negative numbers and hashes take 9 or 10 bytes.
+                break
+            at, done, ends = at + size, done + LANES, ends >> ONE >> np.uint64(size - 1)
+            if done >= count or count_ones(ends) < LANES:
+                break
+    out = integers_at(address, count)
+    for index in range(done, count):
+        out[index], at = varint(data, at)
+        if at > stop:
             return False
-        while ends:
-            out[done] = word_at(data, start)
-            done, start, ends = done + ONE, block + 1 + trailing_zeros(ends), ends & (ends - ONE)
-    if np.int64(done) != count or start != stop:
-        return False
-    long = False
-    for index in range(count):
-        word = np.uint64(out[index])
-        long |= word & HIGH_BITS == HIGH_BITS
-        out[index] = squeeze(word)
-    if long:  # Negative numbers and hashes take 9 or 10 bytes.
-        for index in range(count):
-            out[index], at = varint(data, at)
-            if at > stop:
-                return False
     return True
-
-
-@inline_kernel
-def read_strings(data: np.ndarray, at: int, stop: int, starts: np.ndarray, sizes: np.ndarray) -> bool:
-    """Find the byte strings in `at:stop`. False unless they exactly fill `starts` and `sizes`."""
-    for index in range(starts.size):
-        tag, start, at = delimited(data, at, stop)
-        if tag != FIRST:
-            return False
-        starts[index], sizes[index] = start, at - start
-    return at == stop

@@ -16,11 +16,13 @@ import numpy as np
 
 from feedline.core.column import Column, RaggedColumn, entries
 from feedline.core.dim import Dim
-from feedline.core.errors import DataError
+from feedline.core.errors import ArgumentError, DataError
 from feedline.core.spec import Spec
 from feedline.core.values import to_column
 from feedline.formats.example import wire
+from feedline.formats.example.encoder import Entry
 from feedline.formats.example.field import Field
+from feedline.formats.schema import check_shape
 
 _LISTS = {wire.BYTES: np.dtype(object), wire.FLOATS: np.dtype("float32"), wire.INTS: np.dtype("int64")}
 
@@ -32,56 +34,80 @@ class Layout:
     key: str
     spec: Spec
     usual: tuple[int, ...] | None  # The shape that goes without saying. A -1 follows from the count.
-    shaped: bool = True  # Whether any record may have another.
+    shaped: bool = False  # Whether any record has another.
+    optional: bool = False  # Whether the key is left out where it has no values.
+    is_list: bool = False  # Whether it is a feature list, with a step for each entry of its first axis.
 
     @classmethod
-    def of(cls, key: str, spec: Spec) -> "Layout":
+    def of(cls, key: str, spec: Spec, is_list: bool = False) -> "Layout":
         usual = tuple(size if isinstance(size, int) else -1 for size in spec.outer)
         is_implied = not spec.is_nested and (-1 not in usual or (usual.count(-1) == 1 and 0 not in usual))
-        return cls(key, spec, usual if is_implied else None, not is_implied)
+        return cls(key, spec, usual if is_implied else None, shaped=not is_implied, is_list=is_list)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a field alone reads it back exactly."""
+        dtype = self.spec.dtype
+        return not (self.shaped and not self.is_list) and dtype.kind != "c" and dtype not in ("f8", "u8")
 
     @property
     def reader(self) -> "Field | Layout":
-        """The quickest way to read it: most leaves are just a field."""
-        dtype = self.spec.dtype
-        return (
-            self
-            if self.shaped or self._is_double or dtype.kind == "c" or dtype == "u8"
-            else Field(self.key, self.spec)
-        )
+        if not self.is_plain:
+            return self
+        may_lack = (self.optional or self.is_list) and isinstance(self.spec.shape[0], Dim)
+        return Field(self.key, self.spec, to_column([[]], self.spec) if may_lack else None, self.is_list)
 
-    def split(self, column: Column) -> dict[str, RaggedColumn]:
-        """The lists to store, by key. Their values lie back to back."""
-        lists = {}
+    def split(self, column: Column) -> dict[str, Entry]:
+        """What to store, by key."""
+        if self.is_list:
+            return {self.key: self._steps(column)}
+        extras = {}
         bounds = np.arange(column.rows + 1)  # Where each record's rows begin, at the current level.
         for depth, (key, level) in enumerate(self._levels.items()):
             column = entries(column) if depth else column
-            shapes, given = column.shapes, np.diff(bounds)
-            if self.shaped and self.usual is not None:
-                given = ((shapes != self.usual) & (np.array(self.usual) >= 0)).any(axis=1)
-                shapes = shapes[given]
             if self.shaped:
-                lists[key] = RaggedColumn.of(shapes.reshape(-1), given * len(level.outer))
+                shapes, given = column.shapes, np.diff(bounds)
+                if self.usual is not None:
+                    given = ((shapes != self.usual) & (np.array(self.usual) >= 0)).any(axis=1)
+                    shapes = shapes[given]
+                extras[key] = Entry(
+                    RaggedColumn.of(shapes.reshape(-1), given * len(level.outer)), sparse=True
+                )
             bounds = np.append(0, column.sizes.cumsum())[bounds]
         packed, counts = column.packed(), np.diff(bounds)
-        values = packed.values
-        if values.dtype.kind == "c":
-            values, counts = values.view(values.real.dtype), 2 * counts
+        if packed.values.dtype.kind == "c":
+            packed.values, counts = packed.values.view(packed.values.real.dtype), 2 * counts
         if self._is_double:
-            lists[f"{self.key}#bits"] = RaggedColumn.of(values.view(np.int64), counts)
-        if not self.spec.is_bytes:
-            with np.errstate(over="ignore", invalid="ignore"):
-                values = values.astype(_LISTS[wire.kind_of(values.dtype)], copy=False)
-        return {self.key: RaggedColumn.of(values, counts, packed.items), **lists}
+            extras[f"{self.key}#bits"] = Entry(
+                RaggedColumn.of(packed.values.view(np.int64), counts), sparse=True
+            )
+        return {self.key: Entry(_stored(packed, counts), sparse=self.optional), **extras}
+
+    def _steps(self, column: Column) -> Entry:
+        try:
+            check_shape(self.spec, is_list=True)
+            if not self.is_plain:
+                raise ArgumentError(f"one cannot hold {self.spec.dtype} exactly.")
+        except ArgumentError as error:
+            advice = (
+                "Give it steps of one shape, or an fl.Ragged, of float32, bytes or integers that fit int64."
+            )
+            raise ArgumentError(
+                f"cannot write {self.key!r} as a feature list: {error.problem}", advice
+            ) from None
+        steps = column.shapes[:, 0]
+        packed = (entries(column) if self.spec.is_nested else column).packed()
+        counts = packed.sizes if self.spec.is_nested else np.repeat(packed.shapes[:, 1:].prod(axis=1), steps)
+        return Entry(_stored(packed, counts), steps, self.optional)
 
     @cached_property
     def parts(self) -> list[Field]:
-        """The values and then the shapes. Last, what is stored only for other readers."""
+        """The values and then the shapes."""
         dtype, shapes = self.spec.dtype, Spec("int64[?]")
         flat = Spec(_LISTS[wire.kind_of(dtype)] if dtype.kind in "fc" or dtype == "u8" else dtype, [None])
-        values = Field(f"{self.key}#bits", Spec("int64[?]")) if self._is_double else Field(self.key, flat)
-        rounded = [Field(self.key, flat)] if self._is_double else []
-        return [values, *(Field(key, shapes, to_column([[]], shapes)) for key in self._levels), *rounded]
+        lists = {f"{self.key}#bits": shapes} if self._is_double else {self.key: flat}
+        lists |= dict.fromkeys(self._levels, shapes)
+        return [Field(key, spec, to_column([[]], spec)) for key, spec in lists.items()]
 
     def assemble(self, parts: Sequence[Column]) -> Column:
         flat, dtype = parts[0].packed(), self.spec.dtype
@@ -139,3 +165,10 @@ class Layout:
         while levels[-1].is_nested:
             levels.append(levels[-1].item())
         return {f"{self.key}#shape{depth or ''}": level for depth, level in enumerate(levels)}
+
+
+def _stored(packed: RaggedColumn, counts: np.ndarray) -> RaggedColumn:
+    """The values in their kind of list, with so many to a row."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = packed.values.astype(_LISTS[wire.kind_of(packed.values.dtype)], copy=False)
+    return RaggedColumn.of(values, counts, packed.items)

@@ -18,12 +18,14 @@ from feedline.core.storage import replacing
 from feedline.core.text import printable
 from feedline.formats.example.field import Field
 from feedline.formats.records import METADATA_SUFFIX, RecordFiles
-from feedline.formats.schema import Schema
+from feedline.formats.records.stores import is_url
+from feedline.formats.schema import Schema, attributed
 from feedline.formats.small_files import read_small
 from feedline.formats.writing.layout import Layout
 
 VERSION = 1
 
+_FLAGS = ("shaped", "optional", "is_list")
 _SHARD = re.compile(r"-(\d{5,})-of-(\d{5,})$")
 _HEAD, _TAIL = 128, 8  # The bytes that identify a shard. The tail holds a checksum, compressed or not.
 
@@ -50,7 +52,8 @@ class Sidecar:
     def save(self, path: str) -> None:
         texts = _spec_texts({key: layout.spec for key, layout in self.layouts.items()})
         features = {
-            key: {"spec": texts[key], "usual": layout.usual, "shaped": layout.shaped}
+            key: {"spec": texts[key], "usual": layout.usual}
+            | {flag: getattr(layout, flag) for flag in _FLAGS}
             for key, layout in self.layouts.items()
         }
         content = {"version": VERSION, "complete": self.complete, "element": self.nesting}
@@ -63,7 +66,10 @@ class Sidecar:
     def load(cls, path: str, options: Mapping[str, Any] | None = None) -> "Sidecar | None":
         """The sidecar of the dataset `path`, if it has one."""
         place = location(path)
-        if (text := read_small(place, options)) is None:
+        is_addressable = not (
+            is_url(path) and re.search(r"\?|::", path)
+        )  # A signed URL is for one file alone.
+        if not is_addressable or (text := read_small(place, options)) is None:
             return None
         try:
             content = json.loads(text)
@@ -78,17 +84,14 @@ class Sidecar:
     @classmethod
     def _from_json(cls, content: Any) -> "Sidecar":
         scope: dict[str, Dim] = {}
-        dims: dict[Size, Size] = {VARIES: VARIES}
+        dims: dict[Dim, Dim] = {}
         layouts = {}
         for key, each in content["features"].items():
-            spec = Spec(each["spec"], scope=scope)
-            shape = [
-                s if isinstance(s, int) else dims.setdefault(s, Dim(s.name, feature=key)) for s in spec.shape
-            ]
+            spec = attributed(Spec(each["spec"], scope=scope), key, dims)
             usual = None if each["usual"] is None else tuple(map(int, each["usual"]))
             if usual is not None and len(usual) != spec.rank:
                 raise ValueError(usual)
-            layouts[key] = Layout(key, Spec(spec.dtype, shape), usual, bool(each["shaped"]))
+            layouts[key] = Layout(key, spec, usual, *(bool(each[flag]) for flag in _FLAGS))
         nesting = _with_tuples(content["element"])
         if sorted(tree.leaves(nesting)) != sorted(layouts):
             raise ValueError(nesting)
@@ -116,9 +119,7 @@ def refined(declared: Schema, files: RecordFiles) -> Schema:
     inexact = {
         name: each
         for name, each in declared.features.items()
-        if isinstance(each, Field)
-        and not each.is_list
-        and Layout.of(each.key, each.spec).reader.__class__ is Layout
+        if isinstance(each, Field) and not each.is_list and not Layout.of(each.key, each.spec).is_plain
     }
     if not inexact or (found := _describing(files)) is None:
         return declared
@@ -139,7 +140,7 @@ def _describing(files: RecordFiles) -> Sidecar | None:
         # A name like a shard's may be that of a whole dataset, if a user's own workers each wrote one.
         for dataset, number in [(path[: shard.start()], int(shard[1])), (path, 0)] if shard else [(path, 0)]:
             if is_new := dataset not in loaded:
-                loaded[dataset] = Sidecar.load(dataset, files._settings.storage_options)
+                loaded[dataset] = Sidecar.load(dataset, files.storage_options)
             sidecar = loaded[dataset]
             if (
                 sidecar
@@ -152,7 +153,7 @@ def _describing(files: RecordFiles) -> Sidecar | None:
                     "%s has no metadata, unlike the files before it: inferring the features.", printable(path)
                 )
             return None
-        if not _is_current(sidecar, number, path, size, files._settings.storage_options, closely=is_new):
+        if not _is_current(sidecar, number, path, size, files.storage_options, closely=is_new):
             return None
         found += [sidecar] * is_new
     return _merged(found)
@@ -190,12 +191,16 @@ def _merged(sidecars: Sequence[Sidecar]) -> Sidecar | None:
             for x, y in zip(a.spec.outer, b.spec.outer, strict=True)
         ]
         usual = a.usual if a.usual == b.usual or not a.usual else (-1, *a.usual[1:])
-        layouts[key] = Layout(key, a.spec.with_outer(outer), usual, a.shaped or b.shaped)
+        layouts[key] = Layout(
+            key, a.spec.with_outer(outer), usual, a.shaped or b.shaped, a.optional or b.optional, a.is_list
+        )
     return replace(first, layouts=layouts)
 
 
 def _same_usual(a: Layout, b: Layout) -> bool:
     """Whether one rule gives the shapes that both leave unsaid."""
+    if a.is_list != b.is_list:
+        return False
     if a.usual is None or b.usual is None or a.usual == b.usual:
         return a.usual == b.usual
     return a.usual[1:] == b.usual[1:] and all(size > 0 for size in a.usual[1:])

@@ -1,0 +1,174 @@
+"""A folder's `dataset_info.json`: which shards there are, and which records a split names."""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.core.errors import ArgumentError, DataError
+from feedline.core.text import counted, did_you_mean, listing
+from feedline.formats.records.stores import is_url, store_of
+from feedline.formats.small_files import read_small
+
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_BOUND = r"(-?\d[\d_]*(?:\.\d+)?)(%|shard)?"
+_PART = re.compile(rf"([\w-]+)(?:\[(?:(?:{_BOUND})?:(?:{_BOUND})?|(-?\d+)shard)\])?")
+_MOST_SHARDS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: str
+    options: Mapping[str, Any] | None = None
+
+    def file(self, name: str) -> str:
+        return f"{self.path.rstrip('/')}/{name}"
+
+    def read(self, name: str) -> bytes | None:
+        return read_small(self.file(name), self.options)
+
+    @contextlib.contextmanager
+    def parsing(self, name: str) -> Iterator[Any]:
+        """The content of a JSON file, or None. What goes wrong in making sense of it is blamed on the file."""
+        text = self.read(name)
+        try:
+            yield None if text is None else json.loads(text)
+        except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
+            problem = f"this is not what TensorFlow Datasets writes ({type(error).__name__}: {error})."
+            advice = "To read the records as they are stored, write fl.read_tfrecords(folder)."
+            raise DataError(problem, advice, path=self.file(name)) from None
+
+    def absent(self, paths: list[str]) -> list[str]:
+        store = store_of(self.path, dict(self.options or {}))
+        if is_url(self.path):
+            store.listing(self.path)  # One request answers for all of them.
+        return [path for path in paths if store.file(path) is None]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Some consecutive records of a split."""
+
+    paths: list[str]  # The shards that hold them.
+    count: int  # 0 also where the metadata does not say.
+    skip: int = 0
+    take: int | None = None  # None for all the rest.
+
+
+@dataclass(frozen=True)
+class Split:
+    paths: list[str]
+    lengths: list[int]  # Each shard's records. Empty in the oldest folders.
+
+    @property
+    def whole(self) -> Slice:
+        return Slice(self.paths, sum(self.lengths))
+
+    def between(self, start: int, stop: int) -> Slice:
+        edges = [0, *itertools.accumulate(self.lengths)]
+        used = [n for n in range(len(self.paths)) if edges[n] < stop and edges[n + 1] > start]
+        if start >= stop or not used:
+            return Slice(self.paths[:1], 0, take=0)
+        take = None if stop == edges[used[-1] + 1] else stop - start
+        return Slice(self.paths[used[0] : used[-1] + 1], stop - start, start - edges[used[0]], take)
+
+    def position(self, number: str, unit: str | None) -> int:
+        """The record that a bound of a slice stands for."""
+        total = sum(self.lengths)
+        if unit == "shard":
+            return sum(self.lengths[: int(number)])
+        place = round(float(number) * total / 100) if unit == "%" else int(number)
+        if abs(place) > total:
+            raise ArgumentError(
+                f"the bound {number}{unit or ''} lies outside a split of {counted(total, 'record')}."
+            )
+        return place + total if place < 0 else place
+
+
+def splits_of(folder: Folder) -> dict[str, Split]:
+    with folder.parsing("dataset_info.json") as info:
+        if info is None:
+            raise _not_prepared(folder)
+        if (kind := info.get("fileFormat") or "tfrecord") != "tfrecord":
+            advice = "Prepare it again with file_format='tfrecord'."
+            raise DataError(
+                f"this dataset is stored as {kind!r}, not as TFRecord files.", advice, path=folder.path
+            )
+        return {each["name"]: _split(folder, info["name"], each) for each in info.get("splits", [])}
+
+
+def slices(splits: dict[str, Split], text: str) -> list[Slice]:
+    """The records that a split such as `train[:80%]+test` names."""
+    if text == "all" and "all" not in splits:
+        return [split.whole for split in splits.values() if split.paths]
+    examples = (
+        "Write a name with an optional slice: 'train', 'train[:80%]', 'train[100:200]' or 'train+test'."
+    )
+    parts = (
+        [_PART.fullmatch(part) for part in "".join(text.split()).split("+")]
+        if isinstance(text, str)
+        else [None]
+    )
+    try:
+        return [_slice(splits, *part.groups()) for part in parts]  # type: ignore[union-attr]
+    except ArgumentError:
+        raise
+    except (AttributeError, ValueError):
+        raise ArgumentError(f"{text!r} is not a split.", examples) from None
+
+
+def _slice(splits: dict[str, Split], name: str, *bounds: Any) -> Slice:
+    if name not in splits:
+        problem = f"this dataset has no split {name!r}.{did_you_mean(name, splits)}"
+        raise ArgumentError(problem, f"Its splits are {listing(splits)}.")
+    split, (start, start_unit, stop, stop_unit, shard) = splits[name], bounds
+    if not any(bounds):
+        return split.whole
+    if not split.lengths:
+        advice = "Read the whole split, and cut it with ds.skip(n) and ds.take(n)."
+        raise ArgumentError(f"the metadata does not say how many records {name!r} has.", advice)
+    if shard:
+        if not -len(split.paths) <= int(shard) < len(split.paths):
+            raise ArgumentError(
+                f"there is no shard {shard}: {name!r} has {counted(len(split.paths), 'shard')}."
+            )
+        return Slice([split.paths[int(shard)]], split.lengths[int(shard)])
+    if start_unit and stop_unit and start_unit != stop_unit:
+        raise ValueError(bounds)
+    unit = start_unit or stop_unit
+    return split.between(
+        split.position(start or "0", unit), split.position(stop, unit) if stop else sum(split.lengths)
+    )
+
+
+def _split(folder: Folder, dataset: str, info: Any) -> Split:
+    lengths = [int(length) for length in info.get("shardLengths", [])]
+    count = len(lengths) or int(info.get("numShards", 0))
+    if count > _MOST_SHARDS:
+        raise ValueError(f"{count} shards")
+
+    def path(number: int) -> str:
+        index, total = (f"{each:0{max(5, len(str(count)))}}" for each in (number, count))
+        values = {"DATASET": dataset, "SPLIT": info["name"], "FILEFORMAT": "tfrecord", "SHARD_INDEX": index}
+        values |= {"NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
+        return folder.file(
+            re.sub(r"\{(\w+)\}", lambda m: values[m[1]], info.get("filepathTemplate") or _TEMPLATE)
+        )
+
+    return Split([path(number) for number in range(count)], lengths)
+
+
+def _not_prepared(folder: Folder) -> DataError:
+    advice = "For record files with no TensorFlow Datasets metadata, write fl.read_tfrecords(folder)."
+    store = store_of(folder.path, dict(folder.options or {}))
+    if store.listing(folder.path) is None:
+        return DataError("no such folder: it does not exist.", path=folder.path)
+    below = [
+        path for depth in (1, 2, 3) for path in store.glob(folder.file("*/" * depth + "dataset_info.json"))
+    ]
+    if below:
+        advice = f"Pass the folder of one version: {listing(sorted(path.rpartition('/')[0] for path in below), 4)}."
+    return DataError("this folder has no dataset_info.json.", advice, path=folder.path)
