@@ -30,6 +30,11 @@ def test_real_values():
     assert mapped(lambda n: fl.full(n, "a"), "int64[]", [2, 0])[0].tolist() == [b"a", b"a"]
 
 
+@pytest.mark.parametrize("fn", [fl.arange, lambda n: fl.one_hot(0, n), lambda n: np.repeat(n, [n])])
+def test_an_absurd_size_names_its_record(fn):
+    assert guard_error(fn, "int64[]", [2, 10**15], "beyond the limit").record == 1
+
+
 def test_bad_arguments():
     assert guard_error(fl.arange, "int64[]", [2, -1], "must be at least 0, not -1").record == 1
     with pytest.raises(fl.ShapeError, match=r"integer scalar \(rank 0\), not float32\[\]"):

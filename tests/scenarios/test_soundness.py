@@ -39,12 +39,14 @@ np.<UNARY>(x) ; np.<BINARY>(x, y) ; np.<BINARY>(x, <NUMBER>) ; x <OP> y ; x <OP>
 x <OP> i ; x <OP> x.shape[<AXIS>] ; x * (x.shape[<AXIS>] / 2) ; x <OP> np.arange(3).astype(<DTYPE>)
 -x ; ~x ; x.astype('float32') ** 2
 (abs(x) % 100).astype(<DTYPE>) ; x.astype('float32') / 255 ; x.astype('float16') ; x.astype('uint8') * 3 + 1
-np.where(x > 1, x, y) ; np.where(x, <SMALL>, y) ; np.where(i == 1, x, 0.5) ; np.select([x > 3, x > 1], [x, y])
+np.where(x > 1, x, y) ; np.where(x, <SMALL>, y) ; np.where(i == 1, x, 0.5)
+np.select([x > 3, x > 1], [x, y])
 np.clip(x, 1, 4) ; np.clip(x, None, 300) ; np.clip(x, -1, y) ; x.clip(0.5, 2) ; np.round(x / 3, <SMALL>)
 np.isin(x, [1, 2, 5]) ; np.isin(x, y) ; np.nan_to_num(x / y) ; np.isclose(x, y) ; np.digitize(x, [0, 2, 4])
 """
 REDUCING = """
-np.<REDUCE>(x) ; np.<REDUCE>(x, axis=<AXIS>, keepdims=<FLAG>) ; np.<REDUCE>(x, axis=<FIRST>) ; x.sum(axis=<AXES>)
+np.<REDUCE>(x) ; np.<REDUCE>(x, axis=<AXIS>, keepdims=<FLAG>) ; np.<REDUCE>(x, axis=<FIRST>)
+x.sum(axis=<AXES>) ; np.ptp(x, <AXIS>)
 x.max(axis=<AXES>, initial=1) ; x.mean(axis=<AXES>) ; x.var(axis=<AXIS>, ddof=1) ; x.sum(dtype='float32')
 x - x.mean(axis=<AXIS>, keepdims=True) ; np.cumsum(x) ; x.cumsum(<AXIS>) ; np.cumprod(x, <AXIS>)
 np.sort(x, <AXIS>) ; np.argsort(x, <AXIS>, stable=True) ; np.diff(x, 2, <AXIS>) ; np.diff(x, prepend=0)

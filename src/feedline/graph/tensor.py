@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -69,6 +69,15 @@ class Tensor(Operand):
     def __init__(self, node: Node, weak: bool = False) -> None:
         self.node = node
         self.weak = weak  # Like a Python number, it takes the dtype of the array that it meets.
+
+    if TYPE_CHECKING:  # The operators are attached at the end of this file.
+
+        def _operate(self, other: Any = None) -> Any: ...
+
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _operate
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _operate
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __neg__ = __abs__ = __invert__ = _operate
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _operate
 
     @property
     def spec(self) -> Spec:

@@ -7,12 +7,13 @@ import numpy as np
 
 from feedline.core import arguments
 from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
-from feedline.core.errors import ShapeError, TraceError
+from feedline.core.errors import GuardError, ShapeError, TraceError
 from feedline.core.kernel import inline_kernel
 from feedline.core.memory import copy_bytes
 from feedline.core.spec import Spec
 from feedline.graph.op import Op
 from feedline.ops.broadcasting import Flat
+from feedline.ops.window.op import MAX_ROW_VALUES
 
 
 class OnLastAxes(Op):
@@ -104,10 +105,12 @@ def padded_vectors(column: Column, *, largest: bool) -> tuple[np.ndarray, np.nda
     return values, valid
 
 
-def column_of(values: np.ndarray, shapes: np.ndarray, items: Column | None = None) -> Column:
-    """Rows that lie back to back: a dense column if they turn out to have one shape."""
-    column = RaggedColumn.of(values, shapes, items)
-    return DenseColumn(values.reshape(column.rows, *column.shapes[0]), items) if column.is_uniform else column
+def check_lengths(lengths: np.ndarray) -> None:
+    """Refuse lengths, read from the data, that would only exhaust the memory."""
+    if lengths.max() > MAX_ROW_VALUES:
+        row = int((lengths > MAX_ROW_VALUES).argmax())
+        problem = f"a length of {lengths[row]:,.0f} is beyond the limit of {MAX_ROW_VALUES:,} values."
+        raise GuardError(problem, "Check the features that it is read from.", row=row)
 
 
 @inline_kernel

@@ -79,7 +79,7 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     functions = _functions("cond", {"if_true": if_true, "if_false": if_false})
     if not isinstance(choice, Tensor):
         return (if_true if choice else if_false)(*operands)
-    return _switch("cond", np.logical_not(choice), functions, operands)
+    return _switch("cond", choice == 0, functions, operands)
 
 
 @public

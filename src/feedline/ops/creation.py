@@ -15,6 +15,8 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, traced
+from feedline.ops.along import check_lengths
+from feedline.ops.choosing import where
 from feedline.ops.elementwise import astype, converted
 
 
@@ -27,6 +29,7 @@ class Iota(Op):
 
     def run(self, size: Column) -> Column:
         sizes = size.dense().values
+        check_lengths(sizes)
         numbers = np.arange(sizes.max())
         if sizes.min() == numbers.size:
             return DenseColumn(np.broadcast_to(numbers, (size.rows, numbers.size)))
@@ -97,13 +100,13 @@ def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
 @implements(np.tril)
 def tril(m: Any, k: Any = 0) -> Tensor:
     x = as_tensor(m)
-    return np.where(_diagonals(x) <= k, x, zero_for(x))
+    return where(_diagonals(x) <= k, x, zero_for(x))
 
 
 @implements(np.triu)
 def triu(m: Any, k: Any = 0) -> Tensor:
     x = as_tensor(m)
-    return np.where(_diagonals(x) >= k, x, zero_for(x))
+    return where(_diagonals(x) >= k, x, zero_for(x))
 
 
 def zero_for(x: Tensor) -> Any:

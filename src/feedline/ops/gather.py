@@ -16,11 +16,11 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, traced
-from feedline.ops.along import one_axis
+from feedline.ops.along import check_lengths, one_axis
 from feedline.ops.broadcasting import broadcast
 from feedline.ops.creation import arange, full
 from feedline.ops.elementwise import Elementwise, astype, elementwise, first_row
-from feedline.ops.joining import with_rank
+from feedline.ops.joining import stack, with_rank
 from feedline.ops.take import FlatNonzero, Take, out_of_range
 
 _ALL = slice(None)
@@ -49,9 +49,11 @@ class Repeated(Op):
         if (negative := flat.values < 0).any():
             row = int(flat.starts.searchsorted(negative.argmax(), "right")) - 1
             raise GuardError(f"repeats must be at least 0, not {flat.values[negative][0]}.", row=row)
-        places = np.arange(flat.values.size) - flat.starts.repeat(flat.sizes)
-        ends = np.append(0, flat.values.cumsum())
-        return RaggedColumn.of(places.repeat(flat.values), ends[flat.starts + flat.sizes] - ends[flat.starts])
+        rows = np.arange(flat.rows).repeat(flat.sizes)
+        totals = np.bincount(rows, flat.values, flat.rows)  # As floats, which cannot wrap around.
+        check_lengths(totals)
+        places = np.arange(flat.values.size) - flat.starts[rows]
+        return RaggedColumn.of(places.repeat(flat.values), totals.astype(np.int64))
 
 
 @traced
@@ -102,7 +104,7 @@ def numpy_take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -
     x, picks = as_tensor(a), _integers(indices)
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.spec))
     if arguments.choice("mode", mode, ("raise", "wrap", "clip")) != "raise":
-        picks = picks % x.shape[axis] if mode == "wrap" else np.clip(picks, 0, x.shape[axis] - 1)
+        picks = picks % x.shape[axis] if mode == "wrap" else picks.clip(0, x.shape[axis] - 1)
     return take(x, picks, axis)
 
 
@@ -126,7 +128,8 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     x = as_tensor(a)
     if not x.ndim:
         raise ShapeError(f"np.nonzero needs an array, not the scalar {x.spec}.")
-    rest, places = flatnonzero(x), []
+    rest = flatnonzero(x)
+    places: list[Tensor] = []
     for size in x.shape[:0:-1]:
         rest, places = rest // size, [rest % size, *places]
     return (rest, *places)
@@ -134,7 +137,7 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
 
 @implements(np.argwhere)
 def argwhere(a: Any) -> Tensor:
-    return np.stack(nonzero(a), axis=1)
+    return stack(nonzero(a), axis=1)
 
 
 @implements(np.roll)

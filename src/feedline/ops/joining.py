@@ -18,6 +18,7 @@ from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
 from feedline.ops.along import OnLastAxes, copy_value, one_axis, runs_of
+from feedline.ops.arranging import moveaxis
 from feedline.ops.elementwise import astype, promoted
 
 
@@ -136,7 +137,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tenso
 
 @implements(np.unstack)
 def unstack(x: Any, *, axis: Any = 0) -> tuple[Tensor, ...]:
-    return tuple(np.moveaxis(as_tensor(x), axis, 0))
+    return tuple(moveaxis(x, axis, 0))
 
 
 def with_rank(value: Any, rank: int) -> Tensor:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import buffers
 from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import ArgumentError, GuardError
 from feedline.core.spec import BYTES, Spec, as_dtype
@@ -15,8 +14,9 @@ from feedline.graph.op import Op
 from feedline.graph.program import rewrite
 from feedline.graph.sizes import as_size
 from feedline.graph.trace import apply, as_tensor, traced
-from feedline.ops.along import column_of
+from feedline.ops.elementwise import Cast
 from feedline.ops.reduce import Reduce
+from feedline.ops.window.op import allocated
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,9 @@ class OneHot(Op):
 
     def run(self, indices: Column, depth: Column) -> Column:
         flat, depths = indices.packed(), depth.dense().values
-        widths = depths.repeat(flat.sizes)
-        out = _zeros(widths.sum(), self.dtype)
-        out[_places(flat, widths, widths.cumsum() - widths)] = 1
-        return column_of(out, np.column_stack([flat.shapes, depths]))
+        result, widths = _zeros(np.column_stack([flat.shapes, depths]), self.dtype), depths.repeat(flat.sizes)
+        result.values.reshape(-1)[_places(flat, widths, widths.cumsum() - widths)] = 1
+        return result
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,10 @@ class MultiHot(Op):
         flat, depths = indices.packed(), depth.dense().values
         if self.reduction.ufunc is np.maximum and self.reduction.initial is None and not flat.sizes.all():
             return self.reduction.run(OneHot(self.reduction.dtype).run(indices, depth))  # It raises.
-        out = _zeros(depths.sum(), self.reduction.dtype)
+        result = _zeros(depths[:, None].copy(), self.reduction.dtype)
         places = _places(flat, depths.repeat(flat.sizes), (depths.cumsum() - depths).repeat(flat.sizes))
-        self.reduction.ufunc.at(out, places, out.dtype.type(1))
-        return column_of(out, depths[:, None].copy())
+        self.reduction.ufunc.at(result.values.reshape(-1), places, self.reduction.dtype.type(1))
+        return result
 
     def describe(self, node: Node) -> str:
         return "one_hot and its reduction, as one multi-hot vector"
@@ -75,6 +74,13 @@ def one_hot(indices: Any, depth: Any, dtype: Any = "float32") -> Any:
 
 
 @rewrite
+def cast_one_hot(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
+    if isinstance(node.op, Cast) and isinstance(node.inputs[0].op, OneHot) and not is_shared(node.inputs[0]):
+        return replace(node, op=OneHot(node.op.dtype), inputs=node.inputs[0].inputs)
+    return None
+
+
+@rewrite
 def multi_hot(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     op = node.op
     if not (isinstance(op, Reduce) and isinstance(node.inputs[0].op, OneHot)) or is_shared(node.inputs[0]):
@@ -86,10 +92,10 @@ def multi_hot(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     return None
 
 
-def _zeros(count: int, dtype: np.dtype) -> np.ndarray:
-    out = buffers.empty(count, dtype)
-    out.view(np.uint8).fill(0)
-    return out
+def _zeros(shapes: np.ndarray, dtype: np.dtype) -> Column:
+    column = allocated(shapes, dtype)
+    column.values.reshape(-1).view(np.uint8).fill(0)
+    return column
 
 
 def _places(flat: RaggedColumn, depths: np.ndarray, bases: np.ndarray) -> np.ndarray:

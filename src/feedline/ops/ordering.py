@@ -132,7 +132,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
         raise ShapeError(f"np.searchsorted searches an array of rank 1, not {ordered.spec}.")
     if ordered.node.value is None:
         return apply(SearchSorted(side == "right"), ordered, values)
-    search = functools.partial(np.searchsorted, ordered.node.value, side=side)
+    search: Any = functools.partial(np.searchsorted, ordered.node.value, side=side)
     return elementwise(Function(np.dtype(np.int64), search), values)
 
 

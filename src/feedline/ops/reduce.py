@@ -11,7 +11,7 @@ from feedline.core.errors import GuardError, ShapeError
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.ops.along import AlongAxis, OnLastAxes, column_of, padded_vectors, plain_layout
+from feedline.ops.along import AlongAxis, OnLastAxes, padded_vectors, plain_layout
 
 _LONG_ROW = 8192  # From here on, a call for each row costs next to nothing.
 _WIDE = 16
@@ -48,7 +48,9 @@ class Reduce(OnLastAxes):
                 and not options
             ):
                 return self._by_channel(x)[..., None] if self.keepdims else self._by_channel(x)
-            return self.ufunc.reduce(plain_layout(x), self.axes, self.dtype, None, self.keepdims, **options)
+            return self.ufunc.reduce(
+                plain_layout(x), self.axes, self.dtype, keepdims=self.keepdims, **options
+            )
 
     def run_ragged(self, x: Column) -> Column:
         """Reductions over the leading axes, when no others vary."""
@@ -67,8 +69,7 @@ class Reduce(OnLastAxes):
                 out = self._by_step(flat, counts, width)
             else:
                 return Op.run(self, x)
-        shape = _reduced(shapes[0].tolist(), self.axes, self.keepdims)
-        return column_of(out.reshape(-1), np.full((x.rows, len(shape)), shape, np.int64))
+        return DenseColumn(out.reshape(x.rows, *_reduced(shapes[0].tolist(), self.axes, self.keepdims)))
 
     @property
     def _start(self) -> Any:

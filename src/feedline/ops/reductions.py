@@ -90,12 +90,12 @@ def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdim
 
 
 @implements(np.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = astype(x, _float_for(as_tensor(x)))
     count = len(many_axes(axis, x.spec))
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):

@@ -13,7 +13,8 @@ from feedline.core.memory import address_of
 from feedline.core.spec import Spec
 from feedline.graph.node import Constant, Node
 from feedline.graph.op import Op
-from feedline.ops.along import column_of, copy_value, runs_of
+from feedline.ops.along import copy_value, runs_of
+from feedline.ops.window.op import allocated
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,14 @@ class Take(Op):
         outer, inner, counts = before.prod(axis=1), after.prod(axis=1), picks.sizes
         width, lengths = source.values.itemsize, source.shapes[:, self.axis]
         plan = np.array([source.starts * width, outer, lengths, inner * width, picks.starts, counts])
-        out = buffers.empty(int((outer * inner) @ counts), source.values.dtype)
-        row = _take(out.view(np.uint8), _read_only(source.values, np.uint8), _read_only(picks.values), plan)
+        result = allocated(
+            np.concatenate([before, picks.shapes, after], axis=1), source.values.dtype, x.items
+        )
+        out = result.values.reshape(-1).view(np.uint8)
+        row = _take(out, _read_only(source.values, np.uint8), _read_only(picks.values), plan)
         if row >= 0:
             given, size = picks.row(row), lengths[row]
             raise out_of_range(given[(given < -size) | (given >= size)][0], size, row)
-        result = column_of(out, np.concatenate([before, picks.shapes, after], axis=1), x.items)
         return entries(result) if self.unwraps else result
 
 
@@ -70,7 +73,7 @@ def out_of_range(index: int, size: int, row: int) -> GuardError:
 
 def _read_only(values: np.ndarray, dtype: type = np.int64) -> np.ndarray:
     """One signature to compile, whatever is passed."""
-    view = np.require(values.view(dtype), requirements="A")
+    view: np.ndarray = np.require(values.view(dtype), requirements="A")
     view.flags.writeable = False
     return view
 
