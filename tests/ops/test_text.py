@@ -70,7 +70,7 @@ def test_a_large_vocabulary_survives_pickling():
 def test_an_unknown_key_names_itself_and_its_element():
     rows = {"words": fl.Ragged([[b"a", b"a"], [], [b"oops", b"a"]])}
     with pytest.raises(
-        fl.DataError, match=r"(?s)b'oops' is not in the vocabulary of 1 key.*default="
+        fl.DataError, match=r"(?s)b'oops' is not in the vocabulary, which has 1 key.*default="
     ) as caught:
         mapped(rows, lambda x: fl.lookup(x["words"], ["a"]))
     assert (caught.value.record, caught.value.feature) == (2, "words")

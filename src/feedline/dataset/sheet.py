@@ -14,6 +14,7 @@ import numpy as np
 from feedline.core import arguments, tree
 from feedline.core.dim import Size
 from feedline.core.errors import ArgumentError, DataError, ShapeError, public
+from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec
 from feedline.core.storage import replacing
 from feedline.core.text import printable
@@ -39,8 +40,14 @@ class Sheet:
         self.image = image
         self.captions = captions
 
+    @public
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as a PNG file."""
+        if Path(path).suffix.lower() != ".png":
+            advice = "Write 'sheet.png', or for another format, sheet.image.save(path)."
+            raise ArgumentError(
+                f"a contact sheet is saved as PNG, but the path is {os.fspath(path)!r}.", advice
+            )
         with replacing(Path(path)) as temporary:
             temporary.write_bytes(self._repr_png_())
 
@@ -175,11 +182,12 @@ def _caption(values: dict[str, Any], class_names: Sequence[str] | None) -> list[
             class_names[number] if class_names is not None and 0 <= number < len(class_names) else number
         )
 
-    labels, rest = [], []
-    for name, value in values.items():
-        if not isinstance(value, bytes | np.ndarray | np.generic):
+    labels: list[str] = []
+    rest = []
+    for name, leaf in values.items():
+        if isinstance(leaf, Ragged):
             continue
-        value = np.array(value, object) if isinstance(value, bytes) else value
+        value = np.asarray(leaf, object if isinstance(leaf, bytes) else None)
         last = name.rpartition("/")[2].lower()
         is_label = not labels and (last.isdigit() or any(word in last for word in _LABELS))
         if is_label and value.dtype.kind in "iu" and value.ndim <= 1 and value.size:
@@ -188,7 +196,7 @@ def _caption(values: dict[str, Any], class_names: Sequence[str] | None) -> list[
             is_label and value.dtype.kind == "f" and value.ndim == 1 and value.size > 1
         ):  # One-hot, or mixed.
             best = [index for index in (-value).argsort(kind="stable")[:2] if value[index] > value.min()]
-            labels += [named(index) + f" ({value[index]:.2f})" * bool(value[index] != 1) for index in best]
+            labels += [f"{value[index]:.2f} " * bool(value[index] != 1) + named(index) for index in best]
         elif value.size == 1:
             item = value.item()
             text = item[:200].decode(errors="replace") if isinstance(item, bytes) else item

@@ -11,7 +11,7 @@ from feedline.core import arguments
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.kernel import inline_kernel, kernel
-from feedline.core.memory import address_of
+from feedline.core.memory import address_of, prefetch
 from feedline.core.simd import read_byte
 from feedline.core.spec import Spec
 from feedline.core.text import counted
@@ -22,6 +22,7 @@ from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, traced
 from feedline.ops.farmhash import fingerprint
 
+_AHEAD = 4  # How many keys ahead each level of the table is fetched.
 _DIGITS = 20  # The longest decimal text of a 64-bit integer.
 
 
@@ -52,8 +53,9 @@ def lookup(x: Any, vocabulary: Sequence[Any] | Mapping[Any, Any] | np.ndarray, d
             `len(vocabulary) + fl.hash_bucket(x, 10)`. Without one, an unknown key is a `DataError`.
     """
     x = _keys(x, "lookup")
-    table = Table.of(_listed(vocabulary), x.spec)
-    found = position = apply(Find(table, strict=default is None), x)
+    keys = _listed(vocabulary)
+    table = Table.of(keys, x.spec)
+    found = position = apply(Find(table, _summary(keys) if default is None else None), x)
     if isinstance(vocabulary, Mapping):
         values = as_value(list(vocabulary.values()))
         if not isinstance(values, np.ndarray) or values.ndim != 1:
@@ -102,7 +104,7 @@ class HashBucket(Op):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A hash table with linear probing, at most half full. A slot holds a key's position, or -1."""
+    """A hash table with linear probing, at most a third full. A slot holds a key's position, or -1."""
 
     keys: Strings
     slots: np.ndarray
@@ -124,7 +126,7 @@ class Table:
                 strings = Strings.of_integers(np.array(list(map(int, keys)), wide))
         except OverflowError:
             raise ArgumentError(f"the vocabulary has a key that {wanted} cannot hold.") from None
-        slots = np.full(1 << (2 * len(keys)).bit_length(), -1, np.int32)
+        slots = np.full(1 << (3 * len(keys)).bit_length(), -1, np.int32)
         if (again := _insert(*strings, slots)) >= 0:
             raise ArgumentError(
                 f"the vocabulary has {reprlib.repr(keys[again])} twice, the second time at position {again}.",
@@ -138,7 +140,7 @@ class Find(Op):
     """Each key's position in the table, or -1."""
 
     table: Table
-    strict: bool
+    strict: str | None  # What an error calls the vocabulary, if an unknown key is one.
     takes = "bytes"
 
     def infer(self, x: Node) -> Spec:
@@ -154,9 +156,8 @@ class Find(Op):
         first = _find(*self.table.keys, self.table.slots, *strings, which, out)
         if first >= 0 and self.strict:
             key = keys[first].item() if x.items is None else x.items.row(keys[first]).tobytes()
-            size = counted(len(self.table.keys.starts), "key")
             raise DataError(
-                f"{reprlib.repr(key)} is not in the vocabulary of {size}.",
+                f"{reprlib.repr(key)} is not in the vocabulary, which has {self.strict}.",
                 "Add it, or say what unknown keys give: fl.lookup(x, vocabulary, default=...)",
                 row=int(x.sizes.cumsum().searchsorted(first, "right")),
             )
@@ -181,6 +182,11 @@ def _listed(vocabulary: Any) -> list[Any]:
     if not keys:
         raise ArgumentError("the vocabulary is empty.")
     return keys
+
+
+def _summary(keys: list[Any]) -> str:
+    ends = " to ".join(reprlib.repr(key) for key in (keys[0], keys[-1]))
+    return f"{counted(len(keys), 'key')}, from {ends}"
 
 
 def _flat(x: Column) -> tuple[Column, np.ndarray]:
@@ -231,7 +237,8 @@ def _hash_decimals(
 def _insert(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray, slots: np.ndarray) -> int:
     """Fill `slots`. Gives the position of the first key that repeats another, or -1."""
     for key in range(len(starts)):
-        slot = _probe(data, starts, lengths, slots, address_of(data) + starts[key], lengths[key])
+        at, length = address_of(data) + starts[key], lengths[key]
+        slot = _probe(data, starts, lengths, slots, _home(slots, at, length), at, length)
         if slots[slot] >= 0:
             return key
         slots[slot] = key
@@ -244,27 +251,45 @@ def _find(
     data: np.ndarray, starts: np.ndarray, lengths: np.ndarray, which: np.ndarray, out: np.ndarray,
 ) -> int:  # fmt: skip
     """Gives the index of the first string that is not a key, or -1."""
+    for index, item in enumerate(which):
+        out[index] = _home(slots, address_of(data) + starts[item], lengths[item])
     missing = -1
     for index, item in enumerate(which):
+        if index + 3 * _AHEAD < len(out):  # A large table misses the cache three times in a row.
+            prefetch(address_of(slots) + 4 * out[index + 3 * _AHEAD])
+            prefetch(address_of(key_starts) + 8 * slots[out[index + 2 * _AHEAD]])
+            prefetch(address_of(key_lengths) + 8 * slots[out[index + 2 * _AHEAD]])
+            prefetch(address_of(keys) + key_starts[slots[out[index + _AHEAD]]])
         at = address_of(data) + starts[item]
-        out[index] = slots[_probe(keys, key_starts, key_lengths, slots, at, lengths[item])]
+        out[index] = slots[_probe(keys, key_starts, key_lengths, slots, out[index], at, lengths[item])]
         if missing < 0 and out[index] < 0:
             missing = index
     return missing
 
 
 @inline_kernel
+def _home(slots: np.ndarray, at: int, length: int) -> Any:
+    """The slot at which the search for a string starts."""
+    return np.int64(fingerprint(at, length) >> np.uint64(32)) & (len(slots) - 1)
+
+
+@inline_kernel
 def _probe(
-    keys: np.ndarray, starts: np.ndarray, lengths: np.ndarray, slots: np.ndarray, at: int, length: int
+    keys: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    slots: np.ndarray,
+    slot: int,
+    at: int,
+    length: int,
 ) -> int:
     """The slot that holds the string at `at`, or else the empty one where it belongs."""
-    slot = np.int64(fingerprint(at, length) >> np.uint64(32)) & (len(slots) - 1)
     while slots[slot] >= 0:
         key = slots[slot]
         if lengths[key] == length and _same(address_of(keys) + starts[key], at, length):
             break
         slot = (slot + 1) & (len(slots) - 1)
-    return int(slot)
+    return slot
 
 
 @inline_kernel

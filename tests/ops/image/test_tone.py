@@ -133,5 +133,6 @@ def test_rand_augment_draws_evenly_from_its_transforms():
 
 
 def test_rand_augment_draws_each_step_afresh():
-    ds = fl.range(300).map(lambda _: fl.image.rand_augment(picture(SHAPES[1]), 2, 20, method="bilinear"))
+    image = picture(SHAPES[1])
+    ds = fl.range(300).map(lambda _: fl.image.rand_augment(image, 2, 20, method="bilinear"))
     assert len({result.tobytes() for result in ds}) > 150

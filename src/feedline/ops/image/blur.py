@@ -103,7 +103,7 @@ def _mirrored(index: int, count: int) -> int:
 
 
 @inline_kernel
-def _slot(row: int, height: int, kept: int) -> int:
+def _slot(row: int, height: int, kept: int) -> Any:
     return np.uint32(_mirrored(row, height)) % np.uint32(kept)
 
 

@@ -12,8 +12,11 @@ from feedline.core.errors import ShapeError
 from feedline.graph.sizes import as_size, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, traced
+from feedline.ops.image.decoding import sides_of
 from feedline.ops.image.geometry import as_image
 from feedline.ops.image.per_image import Amount
+
+_SLIVER = 0.001  # Of a pixel: what float32 leaves of a box that only touches the window.
 
 
 @traced
@@ -37,10 +40,12 @@ def crop_boxes(
     boxes, image = _as_boxes("crop_boxes", boxes), as_image("crop_boxes", image)
     corner = _both_corners(Amount("top", top).checked(), Amount("left", left).checked())
     window = _both_corners(as_size(height, "height", 1), as_size(width, "width", 1))
-    moved = (boxes * _both_corners(*image.shape[-3:-1]) - corner) / window
-    cut = np.clip(moved, 0, 1).astype(boxes.dtype)
-    visible, share = _area(cut), Amount("min_visible", min_visible, 0, 1).checked()
-    return cut, (visible > 0) & (visible >= share * _area(moved.astype(boxes.dtype)))
+    moved = boxes * _both_corners(*sides_of(image)) - corner
+    cut = np.clip(moved, 0, window)
+    sides, whole = cut[..., 2:] - cut[..., :2], moved[..., 2:] - moved[..., :2]
+    needed = Amount("min_visible", min_visible, 0, 1).checked() * whole.prod(axis=-1)
+    survived = (sides > _SLIVER).all(axis=-1) & ((sides + _SLIVER).prod(axis=-1) >= needed)
+    return (cut / window).astype(boxes.dtype), survived
 
 
 @traced
@@ -65,8 +70,3 @@ def _as_boxes(verb: str, boxes: Any) -> Tensor:
 
 def _both_corners(y: Any, x: Any) -> Any:
     return np.stack([as_tensor(value) for value in (y, x, y, x)]).astype("float64")
-
-
-def _area(boxes: Tensor) -> Any:
-    sides = np.maximum(boxes[..., 2:] - boxes[..., :2], 0)
-    return sides[..., 0] * sides[..., 1]

@@ -5,6 +5,7 @@ column. For each image, `plan` has its start in both, and its height, width and 
 its arguments, as float64. So dense columns, ragged ones, clips and batches all take one call.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 from feedline.core import arguments, buffers
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError
-from feedline.core.kernel import Kernel, inline_kernel
+from feedline.core.kernel import Kernel, brief_kernel, inline_kernel
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
@@ -34,7 +35,7 @@ class Amount(NamedTuple):
     high: float = _LARGEST
 
     def checked(self) -> Any:
-        """The value. A traced one has its range checked for each element, by `check_amounts`."""
+        """The value. A traced one has its range checked for each element, by `PerImage`."""
         if not isinstance(self.value, Operand):
             return arguments.number(self.name, self.value, self.low, self.high)
         tensor = as_tensor(self.value)
@@ -73,20 +74,6 @@ def fill_amounts(fill: Any, image: Any) -> list[Amount]:
     return [Amount("fill", value, *limits) for value in values]
 
 
-def check_amounts(limits: Sequence[Amount], columns: Sequence[Column], rows: int) -> np.ndarray:
-    """The columns as `float64[rows, amounts]`, once each is seen to be within its limits."""
-    amounts = np.empty((rows, len(columns)))
-    for index, column in enumerate(columns):
-        amounts[:, index] = column.dense().values
-    fine = (amounts >= [limit.low for limit in limits]) & (amounts <= [limit.high for limit in limits])
-    if not fine.all():
-        row, index = np.argwhere(~fine)[0].tolist()
-        name, _, low, high = limits[index]
-        problem = f"{name} must be a number from {low:g} to {high:g}, not {amounts[row, index]:g}."
-        raise DataError(problem, row=row)
-    return amounts
-
-
 @dataclass(frozen=True)
 class PerImage(Op):
     verb: str
@@ -110,39 +97,75 @@ class PerImage(Op):
         return Spec(spec.dtype, (*spec.shape[:-1], self.gives or spec.shape[-1]))
 
     def run(self, image: Column, *columns: Column) -> Column:
-        amounts, source = check_amounts(self.limits, columns, image.rows), image.ragged()
-        shapes = source.shapes.copy()
-        if self.channels and (odd := set(shapes[:, -1].tolist()).difference(self.channels)):
-            row = int(np.isin(shapes[:, -1], list(odd)).argmax())
-            raise GuardError(self._wrong_channels(shapes[row].tolist()), row=row)
-        if self.gives:
-            shapes[:, -1] = self.gives
-        sizes = shapes.prod(axis=1)
-        ends = sizes.cumsum()
-        target = RaggedColumn(buffers.empty(ends[-1], source.values.dtype), shapes, ends - sizes)
-        plan = np.empty((image.rows, 5), np.int64)
-        plan[:, 0], plan[:, 1], plan[:, 2:] = source.starts, target.starts, source.shapes[:, -3:]
-        if shapes.shape[1] > 3 or not sizes.all():
-            plan, amounts = _by_frame(plan, amounts, shapes, sizes)
+        source, amounts = image.ragged(), np.empty((image.rows, len(columns)))
+        for index, column in enumerate(columns):
+            amounts[:, index] = column.dense().values
+        self._check(source.shapes, amounts)
+        shapes, starts = source.shapes.copy(), source.starts.copy()
+        frames = int(shapes[:, :-3].prod(axis=1).sum()) if shapes.shape[1] > 3 else image.rows
+        plan, each = np.empty((frames, 5), np.int64), np.empty((frames, len(columns)))
+        frames, size = _lay_out(shapes, starts, amounts, self.gives or 0, plan, each)
+        target = RaggedColumn(buffers.empty(size, source.values.dtype), shapes, starts)
         pixels = source.values.view()
         pixels.flags.writeable = False  # One signature to compile, whatever is passed.
-        self.kernel(pixels, target.values, plan, amounts)
+        self.kernel(pixels, target.values, plan[:frames], each)
         return DenseColumn(target.values.reshape(image.rows, *shapes[0])) if target.is_uniform else target
+
+    @functools.cached_property
+    def _ranges(self) -> np.ndarray:
+        return np.array([(limit.low, limit.high) for limit in self.limits], np.float64).reshape(-1, 2)
+
+    def _check(self, shapes: np.ndarray, amounts: np.ndarray) -> None:
+        row, index = _first_outside(amounts, self._ranges)
+        if row >= 0:
+            name, _, low, high = self.limits[index]
+            raise DataError(
+                f"{name} must be a number from {low:g} to {high:g}, not {amounts[row, index]:g}.", row=row
+            )
+        if self.channels and not set(shapes[:, -1].tolist()).issubset(self.channels):
+            row = int(np.isin(shapes[:, -1], self.channels).argmin())
+            raise GuardError(self._wrong_channels(shapes[row].tolist()), row=row)
 
     def _wrong_channels(self, found: Any) -> str:
         return f"{self.verb} takes images with {' or '.join(map(str, self.channels))} channels, not {found}."
 
 
-def _by_frame(
-    plan: np.ndarray, amounts: np.ndarray, shapes: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """An entry for each image under the leading axes, and none for an empty one."""
-    counts = shapes[:, :-3].prod(axis=1) * (sizes > 0)
-    rows = np.repeat(np.arange(len(plan)), counts)
-    plan, frames = plan[rows], np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-    plan[:, 0] += frames * plan[:, 2:].prod(axis=1)
-    plan[:, 1] += frames * shapes[rows, -3:].prod(axis=1)
-    return plan, amounts[rows]
+@brief_kernel
+def _first_outside(amounts: np.ndarray, ranges: np.ndarray) -> tuple[int, int]:
+    for row in range(len(amounts)):
+        for index in range(len(ranges)):
+            if not ranges[index, 0] <= amounts[row, index] <= ranges[index, 1]:
+                return row, index
+    return -1, -1
+
+
+@brief_kernel
+def _lay_out(
+    shapes: np.ndarray,
+    starts: np.ndarray,
+    amounts: np.ndarray,
+    gives: int,
+    plan: np.ndarray,
+    each: np.ndarray,
+) -> tuple[int, int]:
+    """Fill `plan` and `each` for every image that is not empty, and make `shapes` and `starts` the result's.
+
+    Gives the number of such images, and the result's size.
+    """
+    images = size = 0
+    for row in range(len(shapes)):
+        height, width, channels, frames = shapes[row, -3], shapes[row, -2], shapes[row, -1], 1
+        for axis in range(shapes.shape[1] - 3):
+            frames *= shapes[row, axis]
+        at, starts[row], shapes[row, -1] = starts[row], size, gives or channels
+        for _ in range(frames if height * width * channels else 0):
+            for index, entry in enumerate((at, size, height, width, channels)):
+                plan[images, index] = entry
+            for index in range(amounts.shape[1]):
+                each[images, index] = amounts[row, index]
+            at, size = at + height * width * channels, size + height * width * shapes[row, -1]
+            images += 1
+    return images, size
 
 
 @inline_kernel

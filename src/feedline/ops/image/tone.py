@@ -161,7 +161,7 @@ def brightness_images(source: np.ndarray, target: np.ndarray, plan: np.ndarray, 
 @kernel
 def contrast_images(source: np.ndarray, target: np.ndarray, plan: np.ndarray, amounts: np.ndarray) -> None:
     for image, (at, to, height, width, channels) in enumerate(plan):
-        pixels, out, factor, total = source[at:], target[to:], f32(amounts[image, 0]), 0
+        pixels, out, factor, total = source[at:], target[to:], f32(amounts[image, 0]), np.int64(0)
         for pixel in range(height * width):
             total += np.int32(luma(pixels, pixel) + f32(0.5)) if channels == 3 else np.int32(pixels[pixel])
         mean = f32(np.int64(total / (height * width) + 0.5))
