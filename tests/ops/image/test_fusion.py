@@ -123,3 +123,20 @@ def test_memory_is_that_of_one_image():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 5 * 600 * 600 * 3
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_damaged_records_are_named_or_skipped(tmp_path, optimize):
+    files = [*FILES[:2], FILES[0][:-200], *FILES[2:4], b"<html>", FILES[2][:-30], *FILES[4:]]
+    (path,) = fl.write_tfrecords(tmp_path / "photos.tfrecords", [{"jpeg": each} for each in files])
+
+    def pipeline(on_error):
+        records = fl.read_tfrecords(path, on_error=on_error)
+        return records.map(lambda ex: evaluate(ex["jpeg"])).batch(16).with_options(optimize=optimize)
+
+    with pytest.raises(DataError, match="it is cut short") as caught:
+        list(pipeline("raise"))
+    assert (caught.value.path, caught.value.record, caught.value.feature) == (str(path), 2, "jpeg")
+    batches = iter(pipeline("skip"))
+    np.testing.assert_array_equal(np.concatenate(list(batches)), [evaluate(each) for each in FILES])
+    assert batches.stats().skipped == 3
