@@ -11,6 +11,7 @@ import resource
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import feedline as fl
@@ -34,11 +35,11 @@ SIZE = 116  # Of each record, with its frame.
 
 
 def read(files, **options):
-    return [bytes(record) for record in fl.read_records(files, **options)]
+    return [np.asarray(record, object).item() for record in fl.read_records(files, **options)]
 
 
 def shuffled(files, **options):
-    return sorted(bytes(record) for record in fl.read_records(files, **options).shuffle())
+    return sorted(np.asarray(record, object).item() for record in fl.read_records(files, **options).shuffle())
 
 
 @pytest.fixture
@@ -333,7 +334,7 @@ def test_many_shards(tmp_path):
 def test_broken_connection(web):
     ds = fl.read_records(web.put("a", DATA))
     web.breaks = iter([500, 0, 700])
-    assert list(ds) == RECORDS
+    assert list(iter(ds)) == RECORDS
     assert [asked for _, asked in web.requests] == [None, "bytes=500-", "bytes=500-", "bytes=1200-"]
 
 
@@ -349,5 +350,5 @@ def test_replaced_remote(web, refused):
     web.breaks = iter([5 * SIZE])
     web.after_request = lambda: web.put("a", framed(payloads(20, seed=1)))
     with refused() as caught:
-        list(ds)
+        list(iter(ds))
     assert (caught.value.path, caught.value.record) == (url, 5)

@@ -26,6 +26,12 @@ def is_damage(error: DataError) -> bool:
     return error.__cause__ is None and not error.problem.startswith(_CHANGED)
 
 
+def passed_over(error: DataError) -> DataError:
+    """`error`, for those who are skipping damage already and need not be told how."""
+    error.advice = error.advice.removeprefix(_RECOVER)
+    return error
+
+
 def bad_payload() -> DataError:
     return DataError("the record is damaged: its payload does not match its checksum (CRC32C).", _RECOVER)
 

@@ -10,7 +10,7 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 import numpy as np
 
@@ -174,13 +174,20 @@ def walk(file: File, name: str, settings: Settings, stop: threading.Event) -> np
             entries = np.empty(min(file.size // OVERHEAD, 1 << 18), np.int64)
             pread, limit = libc.functions()[libc.PREAD], settings.max_record_bytes
             count, offset = _walk(pread, raw.fileno(), offset, file.size, limit, window, entries)
-            if not count:  # The scanner says what is wrong here.
-                found = scan(file, replace(settings, compression=None), stop, [name])
-                errors = (item for item in found if isinstance(item, DataError))
-                raise next(errors, faults.changed(name, "it was written to while it was indexed"))
+            if not count:
+                _raise_first_damage(file, name, settings, stop)
             parts.append(entries[:count].copy())
     check_unchanged(file, {})
     return np.concatenate(parts)
+
+
+def _raise_first_damage(file: File, name: str, settings: Settings, stop: threading.Event) -> NoReturn:
+    """Payloads are checked too: a record that was cut shows as a bad header where it should have ended."""
+    for block in scan(file, replace(settings, compression=None), stop, [name]):
+        if isinstance(block, DataError):
+            raise block
+        block.read(np.arange(block.rows))
+    raise faults.changed(name, "it was written to while it was indexed")
 
 
 @kernel

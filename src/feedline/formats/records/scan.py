@@ -24,6 +24,7 @@ from feedline.formats.records.framing import (
 from feedline.formats.records.stores import File
 
 WINDOW = 1 << 20
+_PLAUSIBLE = 1 << 30  # The longest record to skip unseen, where the file's size cannot vouch for it.
 
 
 def scan(
@@ -153,7 +154,7 @@ class _Scanner:
         # Trust a length where possible: a search could take what a payload holds for records.
         if length >= 0 and not 0 <= left < size:
             if length > self.limit:
-                if left >= 0 or length < 1 << 32:
+                if left >= 0 or length < _PLAUSIBLE:
                     return window.skip(size)
             elif window.offset < self.searched or self._record_follows(size):
                 return window.skip(size)

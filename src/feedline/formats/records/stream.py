@@ -10,7 +10,7 @@ from typing import Any
 
 from feedline.core.errors import DataError
 from feedline.formats.records.block import Block
-from feedline.formats.records.faults import is_damage
+from feedline.formats.records.faults import is_damage, passed_over
 from feedline.formats.records.scan import WINDOW
 
 _FILES_AHEAD = 3
@@ -46,7 +46,7 @@ def stream(
             if isinstance(item, Block):
                 yield item
             elif on_damage and isinstance(item, DataError) and is_damage(item):
-                on_damage(item)
+                on_damage(passed_over(item))
             else:
                 raise item
         running.remove(reader)
