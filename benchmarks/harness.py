@@ -38,8 +38,8 @@ class Contender:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [python, "-m", "benchmarks.consumer", workload, system],
-                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, bufsize=0, cwd=ROOT, process_group=0,
+                [python, "-m", "benchmarks.consumer", workload, system], cwd=ROOT, process_group=0,
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, bufsize=0,
             )  # fmt: skip
         self.batch, self.rates, self.peak_memory = {}, [], 0
 

@@ -9,8 +9,9 @@ from benchmarks.workload import CORES, EXAMPLES, WORK
 RESULTS = WORK / "results.json"
 VERSION = 1
 LEGEND = (
-    "rows/s: the median round, and the range. MB: the peak of anonymous resident memory, sampled every 50 ms\n"
-    "and summed over a system's processes. Ratio: the median over rounds of feedline to the fastest peer."
+    "rows/s: the median round, and the range.\n"
+    "MB: the peak of anonymous resident memory, sampled every 50 ms and summed over a system's processes.\n"
+    "Ratio: feedline's rate over the fastest peer's, in the median round."
 )
 
 

@@ -59,4 +59,4 @@ def load(name):
 
 
 def shards(folder):
-    return sorted(map(str, folder.glob("*.tfrecord*")))
+    return sorted(map(str, folder.glob("[!.]*.tfrecord*")))

@@ -84,7 +84,7 @@ def tf_tuned(folder, antialias):
 
     from benchmarks.peers import tfdata
 
-    # Broadcasting over three channels is slow, and over whole lines of pixels fast.
+    # Broadcasting over three channels is slow, so these have the image's shape.
     scale, shift = np.tile(1 / STD, (SIZE, SIZE, 1)), np.tile(-MEAN / STD, (SIZE, SIZE, 1))
 
     def augment(example):
