@@ -47,7 +47,7 @@ class Draw(Op):
             shape: Any = self.spec.shape
             out, counts = DenseColumn(buffers.empty((rows, *shape), dtype)), np.array([math.prod(shape)])
         (a_values, a_by), (b_values, b_by) = _parameter(a), _parameter(b)
-        keys = np.require(key.dense().values, requirements="CW")
+        keys = np.require(key.dense().values, requirements=["C", "W"])
         wrong = self.sample(keys, self.number, counts, a_values, a_by, b_values, b_by, out.values.reshape(-1))
         if wrong >= 0:
             row = int(out.sizes.cumsum().searchsorted(wrong, "right"))
@@ -91,7 +91,7 @@ def _parameter(column: Column) -> tuple[np.ndarray, int]:
     if isinstance(column, DenseColumn) and column.values.strides == (0,):
         return column.values[:1].copy(), 0
     scalar = column.values.ndim == 1 if isinstance(column, DenseColumn) else not column.shapes.shape[1]
-    return np.require(column.packed().values, requirements="CW"), 1 if scalar else 2
+    return np.require(column.packed().values, requirements=["C", "W"]), 1 if scalar else 2
 
 
 @brief_kernel
@@ -165,7 +165,7 @@ def _permutations(keys: np.ndarray, number: int, counts: np.ndarray, out: np.nda
 
 
 @inline_kernel
-def _below(bits: np.uint64, count: int) -> int:
+def _below(bits: np.uint64, count: int) -> np.int64:
     """One of `count` numbers (0 stands for 2**64). Bits that would favour some are drawn again."""
     span = np.uint64(count)
     if span == 0:

@@ -63,7 +63,7 @@ def _padded_level(
     first_axis: int,
 ) -> Column:  # fmt: skip
     """Pad the outer axes of `spec` alone."""
-    rank, found = len(spec.outer), np.require(column.shapes, requirements="CW")
+    rank, found = len(spec.outer), np.require(column.shapes, requirements=["C", "W"])
     shapes, targets = np.empty((len(group_rows), 1 + rank), np.int64), np.empty((column.rows, rank), np.int64)
     shapes[:, 0], shapes[:, 1:] = group_rows, wanted
     known = np.array([size if isinstance(size, int) else 0 for size in spec.outer], np.int64)

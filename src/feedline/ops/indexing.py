@@ -165,7 +165,7 @@ def _slice(axis: Axis, entry: slice, length: Any) -> Axis:
         )
     ends = [0 if end is None else end for end in (start, stop)]
     first, size, stride = apply(Bounds(start is None, stop is None), *ends, step, length)
-    if size.node.value is None:
+    if size.node.size is None:
         size.node.size = _size(start, stop, step, length)
     return axis.take(first, size, step if isinstance(step, int) else stride)
 
@@ -186,8 +186,9 @@ def _size(start: Any, stop: Any, step: Any, length: Any) -> Size:
             return Dim()
     low, high = ends
     limits: list[Size] = []  # The span is the least of these: each end may be cut off by the axis.
-    for limit in (high - low, high, length - low, length):
-        if not any(ranges.at_most(other, limit) for other in limits):
+    candidates = (high - low, high, length - low, length)
+    for at, limit in enumerate(candidates):
+        if not any(ranges.at_most(other, limit) for other in candidates[:at]):
             limits = [other for other in limits if not ranges.at_most(limit, other)] + [limit]
     if not all(map(ranges.is_size, limits)):
         return Dim()

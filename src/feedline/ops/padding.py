@@ -24,6 +24,7 @@ from feedline.ops.elementwise import converted
 from feedline.ops.groups import LONGEST, padded
 from feedline.ops.window.axes import whole
 from feedline.ops.window.building import move
+from feedline.ops.window.op import MAX_ROW_VALUES
 
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
 _CUT = "Allow more, or cut it: fl.pad_to(x, shape, cut=True)"
@@ -156,7 +157,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     if isinstance(pad_width, dict):
         chosen = {as_axes("np.pad", [axis], x.spec)[0]: width for axis, width in pad_width.items()}
         pad_width = [_pairs("pad_width", chosen.get(axis, 0), 1)[0] for axis in range(x.ndim)]
-    widths = [[as_dim(w, "a pad's width") for w in pair] for pair in _pairs("pad_width", pad_width, x.ndim)]
+    widths = [[*map(_width, pair)] for pair in _pairs("pad_width", pad_width, x.ndim)]
     if mode in _COPYING_MODES and constant_values is None:
         shape = [
             length + sum(map(plain_size, pair)) for length, pair in zip(x.spec.shape, widths, strict=True)
@@ -181,11 +182,13 @@ def _pad_constant(x: Tensor, widths: dict[int, Any], fill: Any) -> Tensor:
     axes, lengths = whole(x.ndim), x.shape
     for at, (before, after) in widths.items():
         if plain_size(before) != 0 or plain_size(after) != 0:
-            size = lengths[at] + before + after
-            if isinstance(before, Dim) or isinstance(after, Dim):
-                size = as_size(size, "a padded size")  # Huge widths wrap around.
-            axes[at] = axes[at].take(-before, size, pads=True)
+            axes[at] = axes[at].take(-before, lengths[at] + before + after, pads=True)
     return move("pad", x, axes, fill=as_fill(fill, x.spec))
+
+
+def _width(value: Any) -> Any:
+    width = as_dim(value, "a pad's width")
+    return given_at_most(width, (width, MAX_ROW_VALUES), "a pad's width of {0} is beyond the limit of {1:,}.")
 
 
 def _pairs(name: str, values: Any, rank: int) -> list[list[Any]]:

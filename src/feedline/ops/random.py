@@ -83,7 +83,7 @@ def integers(
         advice = "For floats use fl.random.uniform, and for booleans fl.random.bernoulli."
         raise ArgumentError(f"integers needs an integer dtype, not {dtype}.", advice)
     bounds = {"low": 0, "high": low} if high is None else {"low": low, "high": high}
-    rule = f"integers needs low {'<=' if endpoint else '<'} high, within {dtype}, but got low={{0}} and high={{1}}."
+    rule = f"integers needs low <{'=' * endpoint} high, within {dtype}, but got low={{0}} and high={{1}}."
     return _draw(draws.Integers, rule, _numbers(bounds, np.int64), size, dtype, endpoint)
 
 
@@ -122,6 +122,8 @@ def choice(
         if p.ndim != 1:
             raise ShapeError(f"choice needs a vector of probabilities, not {p.spec}.")
         p = expect(p, [count], "choice needs a probability for each entry")
+        if p.node.value is not None:
+            _try_now(Weighted(), p, 0.0)
     if replace:
         return integers(count, size=shape) if p is None else apply(Weighted(), p, uniform(size=shape))
     total = math.prod(shape)
@@ -185,18 +187,23 @@ def _floats(distribution: int, rule: str, parameters: dict[str, Any], size: Any,
 
 
 def _draw(op: Any, rule: str, parameters: list[Tensor], size: Any, dtype: Any, *options: Any) -> Tensor:
-    shape = _shape(np.maximum(*parameters).shape if size is None else size)
+    shape = _shape(np.maximum(parameters[0], parameters[1]).shape if size is None else size)
     key, number = next_draw()
     if all(each.node.value is not None and not each.ndim for each in parameters):
-        try:  # One draw now finds a constant that is wrong.
-            apply(op(Spec(dtype, ()), 0, rule, *options), np.uint64(0), *parameters)
-        except DataError as error:
-            raise ArgumentError(error.problem) from None
+        _try_now(op(Spec(dtype, ()), 0, rule, *options), np.uint64(0), *parameters)
     parameters = [broadcast_to(each, shape) if each.ndim else each for each in parameters]
     spec = Spec(dtype, map(plain_size, shape))
     return apply(
         op(spec, number, rule, *options), key, *parameters, *(n for n in shape if isinstance(n, Dim))
     )
+
+
+def _try_now(op: Op, *constants: Any) -> None:
+    """One draw while tracing finds a constant parameter that is wrong."""
+    try:
+        apply(op, *constants)
+    except DataError as error:
+        raise ArgumentError(error.problem, error.advice) from None
 
 
 def _shape(size: Any) -> list[Any]:
@@ -209,6 +216,10 @@ def _numbers(parameters: dict[str, Any], dtype: Any) -> list[Tensor]:
         if x.dtype.kind not in ("iu" if dtype is np.int64 else "biuf"):
             raise ArgumentError(
                 f"{name} must be {'whole' if dtype is np.int64 else 'real'} numbers, not {x.spec}."
+            )
+        if dtype is np.int64 and x.node.value is not None and (x.node.value >= 2**63).any():
+            raise ArgumentError(
+                f"{name} must be below 2**63.", "For 2**63 itself, give one less, and endpoint=True."
             )
     return [x.astype(dtype) for x in tensors]
 

@@ -14,7 +14,7 @@ from feedline.ops.checks import AtMost
 from feedline.ops.draws import Integers
 from feedline.ops.elementwise import IntegerCast, Ufunc
 
-_SUMS = {
+_SUMS: dict[np.ufunc, Any] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,

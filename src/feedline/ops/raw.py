@@ -1,5 +1,6 @@
 """Reading the numbers that a byte string holds."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,7 +81,7 @@ class DecodeRaw(Op):
         if rests.any():
             row = int(rests.nonzero()[0][0])
             raise GuardError(
-                f"decode_raw cannot read {lengths[row]:,} bytes as {self.dtype}, of {self.dtype.itemsize} each.",
+                f"decode_raw cannot read {lengths[row]:,} bytes as {self.dtype}: {rests[row]} are left over.",
                 "Give the dtype that the bytes were written in. For a JPEG or PNG, use fl.image.decode.",
                 row=row,
             )
@@ -117,15 +118,21 @@ def decode_raw(data: Any, dtype: Any, *, little_endian: bool = True, fixed_lengt
         fixed_length = arguments.integer("fixed_length", fixed_length)
         if fixed_length % wanted.itemsize:
             raise ArgumentError(
-                f"fixed_length counts bytes, and {fixed_length} is no multiple of {wanted}'s {wanted.itemsize}."
+                f"fixed_length counts bytes, so for {wanted} it must be a multiple of {wanted.itemsize}."
             )
     big = not arguments.flag("little_endian", little_endian) or np.dtype(dtype).byteorder == ">"
     swaps = not wanted.newbyteorder(">" if big else "<").isnative
     return apply(DecodeRaw(wanted, swaps and wanted.itemsize > 1, fixed_length), data)
 
 
+@functools.lru_cache(8)
+def _counting(rows: int) -> bytes:
+    """Kept, because `np.arange` lets go of the GIL, which takes longer to get back than all else here."""
+    return np.arange(rows).tobytes()
+
+
 def _strings(data: DenseColumn) -> RaggedColumn:
     assert data.items is not None
     items = data.items.ragged()
-    in_order = data.values.tobytes() == np.arange(items.rows).tobytes()
+    in_order = data.values.tobytes() == _counting(items.rows)
     return items if in_order else items.take(data.values)

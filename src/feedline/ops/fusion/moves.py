@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.graph.node import Node
-from feedline.graph.program import rewrite
+from feedline.graph.program import last_rewrite, rewrite
 from feedline.ops.raw import DecodeRaw
 from feedline.ops.reshaping import Reshape
 from feedline.ops.window.axes import FLIP, Axis, Ref
@@ -26,7 +26,7 @@ def join_windows(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     inner, shift = below.op, len(below.inputs) - 1
     if not isinstance(inner, Window):
         return None
-    fill = outer.fill and node.inputs[outer.fill.index]
+    fill = node.inputs[outer.fill.index] if outer.fill else None
     table = inner.table and _moved_table(inner, outer, fill)
     if inner.table and not table:
         return None
@@ -81,7 +81,7 @@ def split_axes(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     return join_windows(replace(node, op=window), is_shared)
 
 
-@rewrite
+@last_rewrite
 def read_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     """A window reads bytes as they lie, so `decode_raw` need not first copy wide values to align them."""
     if not isinstance(node.op, Window) or node.op.table is not None or node.op.may_be_view:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from feedline.core.dim import bounds
 from feedline.core.errors import DataError
 from feedline.graph.node import Node
 from feedline.graph.program import rewrite
@@ -53,7 +54,7 @@ def _tabled(
     window = x.op if isinstance(x.op, Window) and not is_shared(x) else None
     if window and window.table:
         return window, window.table, x.inputs
-    if x.spec.dtype != np.uint8 or (x.spec.is_static and math.prod(x.spec.shape) < _FEWEST):
+    if x.spec.dtype != np.uint8 or bounds(math.prod(x.spec.shape))[1] < _FEWEST:
         return None
     entries = np.arange(FILL_ENTRY + 1).astype(np.uint8)[None]
     fill = x.inputs[window.fill.index].value if window and window.fill else 0

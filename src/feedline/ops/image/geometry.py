@@ -31,7 +31,7 @@ def as_image(name: str, image: Any) -> Tensor:
         )
         raise ShapeError(f"{name} takes an image of [height, width, channels], not {image.spec}.", advice)
     first, middle, last = image.spec.shape[-3:]
-    if first == 3 and all(isinstance(size, int) and size >= 16 for size in (middle, last)):
+    if first in (1, 3) and all(not isinstance(size, int) or size >= 16 for size in (middle, last)):
         advice = "Move the channels last: np.moveaxis(image, -3, -1). Put them first again at the end."
         raise ShapeError(
             f"{name} takes [height, width, channels], but {image.spec} has its channels first.", advice
@@ -102,7 +102,7 @@ def flip(image: Any, *, vertical: bool = False, where: Any = True) -> Any:
 
 @traced
 def random_flip(image: Any, *, vertical: bool = False, p: Any = 0.5, seed: int | None = None) -> Any:
-    """The image, flipped as by `flip` with the probability `p`. Leading axes, such as frames, share the draw."""
+    """The image, flipped with the probability `p`. Leading axes, such as frames, share the draw."""
     return _flipped("random_flip", image, vertical, random.bernoulli(p))
 
 

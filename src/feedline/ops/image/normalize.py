@@ -1,5 +1,6 @@
 """Scaling an image's values for a model."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from feedline.core import buffers
 from feedline.core.errors import ArgumentError, ShapeError
-from feedline.core.kernel import kernel
+from feedline.core.kernel import Kernel, kernel
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
@@ -43,8 +44,9 @@ class Standardize(Op):
     def compute(self, images: np.ndarray) -> np.ndarray:
         out = buffers.empty(images.shape, np.float32)
         if out.size:
-            out[...] = images
-            _standardize(out.reshape(-1, math.prod(images.shape[-3:])))
+            dtype = np.uint8 if images.dtype == np.uint8 else np.float32
+            rows = np.require(images, dtype, ["C", "W"]).reshape(-1, math.prod(images.shape[-3:]))
+            _standardize(rows, out.reshape(rows.shape))
         return out
 
 
@@ -58,26 +60,23 @@ def standardize(image: Any) -> Any:
     return apply(Standardize(), as_image("standardize", image))
 
 
-_LANES = 32  # Sums are kept side by side, as a compiler may not reorder one sum of floats to vectorise it.
-
-
 @kernel
-def _standardize(images: np.ndarray) -> None:
-    sums, squares = np.empty(_LANES), np.empty(_LANES)
-    for image in images:
-        size, first = len(image), np.float64(image[0])  # Measuring from a value keeps the variance exact.
-        for lane in range(_LANES):
-            sums[lane] = squares[lane] = 0
-        for start in range(0, size, _LANES):
-            part = image[start : start + _LANES]
-            for lane in range(len(part)):
-                value = part[lane] - first
-                sums[lane] += value
-                squares[lane] += value * value
-        total = total_squares = 0.0
-        for lane in range(_LANES):
-            total, total_squares = total + sums[lane], total_squares + squares[lane]
-        mean = np.float32(first + total / size)
-        deviation = np.float32(math.sqrt(max(total_squares / size - (total / size) ** 2, 1 / size)))
+def _standardize(images: np.ndarray, out: np.ndarray) -> None:
+    size = images.shape[1]
+    for row in range(len(images)):
+        image, result, first = images[row], out[row], np.float64(images[row, 0])
+        offset, square = _moments(image, first)
+        mean, deviation = np.float32(first + offset), np.float32(math.sqrt(max(square - offset**2, 1 / size)))
         for index in range(size):
-            image[index] = (image[index] - mean) / deviation
+            result[index] = (np.float32(image[index]) - mean) / deviation
+
+
+@functools.partial(Kernel, fastmath={"reassoc"})  # A sum is vectorised only if it may be reordered.
+def _moments(values: np.ndarray, origin: float) -> tuple[float, float]:
+    """The mean distance from `origin`, and its mean square. Near the values, these lose no precision."""
+    total = squares = 0.0
+    for index in range(len(values)):
+        distance = values[index] - origin
+        total += distance
+        squares += distance * distance
+    return total / len(values), squares / len(values)

@@ -8,6 +8,7 @@ from feedline.core.dim import Dim, Size
 from feedline.core.errors import ShapeError
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor
+from feedline.ops.checks import plain_size
 from feedline.ops.window.axes import Axis, Ref, whole
 from feedline.ops.window.op import MAX_ROW_VALUES, Window
 
@@ -49,10 +50,4 @@ def move(name: str, x: Tensor, axes: Sequence[Axis], hidden: Sequence[Axis] = ()
 
 
 def _size(axis: Axis, x: Tensor) -> Size:
-    size = axis.size
-    if size is None:
-        assert axis.source is not None
-        return x.spec.shape[axis.source]
-    return (
-        size.plain() if isinstance(size, Dim) else size.node.size if isinstance(size, Tensor) else int(size)
-    )
+    return x.spec.shape[axis.source or 0] if axis.size is None else plain_size(axis.size)

@@ -24,7 +24,7 @@ AXIS = 3
 LINES, RANK, STATE, WIDTH, TABLE, FILL, FILL_STRIDE, _LINE_BYTES = range(0, 64, 8)
 # The state: what is worked out for each axis of a row. Positions from `LOW` up to `HIGH` are in the source.
 SIZE, LOW, HIGH, STRIDE, TABLE_STRIDE, POSITION, STATE_BYTES = range(0, 56, 8)
-# A job. Row `n` is at `SOURCE + UNIT * n`, or with the address of some `STARTS`, at `SOURCE + UNIT * starts[n]`.
+# A job. Row `n` is at `SOURCE + UNIT * starts[n]`. Where the address `STARTS` is 0, `starts[n]` is `n`.
 PLAN, FIRST_ROW, ROWS, SOURCE, UNIT, STARTS, STARTS_STRIDE, TARGET = range(8)
 
 _ZERO, _ONE = np.int64(0), np.int64(1)  # Numba would compile a kernel anew for each literal that it is given.

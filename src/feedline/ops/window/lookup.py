@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.core.kernel import cpu_features
+from feedline.core.memory import prefetch
 from feedline.core.simd import Lanes, interleave, join, load, routine, shuffle, store
 from feedline.ops.window.loops import WIDTHS, first_match, load_value, repeat
 
@@ -22,7 +23,7 @@ class Table(NamedTuple):
     axis: int | None = None  # The axis of the result that picks the channel, if there are several.
 
     def laid_out(self) -> np.ndarray:
-        """Each channel's entries, then the same as planes: every entry's first byte, its second, and so on."""
+        """Each channel's entries, then the same in planes: all first bytes, all second bytes, and so on."""
         channels, width = len(self.entries), self.entries.itemsize
         size = channels * (_PLANES + FILL_ENTRY) * width
         memory = np.zeros(size + 64, np.uint8)
@@ -149,14 +150,5 @@ def _quotient(a: Lanes, b: Lanes) -> Lanes:
 
 
 def _prefetch(address: Lanes) -> None:
-    from llvmlite import ir
-    from numba.core import cgutils
-
-    builder, kind = (
-        address.builder,
-        ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3]),
-    )
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(
-        function, [builder.inttoptr(address.value, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]
-    )
+    _, generate = prefetch.function(None, None)
+    generate(None, address.builder, None, [address.value])

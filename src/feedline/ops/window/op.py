@@ -21,7 +21,7 @@ from feedline.ops.window.axes import FLIP, Axis, Ref
 from feedline.ops.window.copying import AXIS, SCRATCH_BYTES, STATE_BYTES, copy_rows
 from feedline.ops.window.lookup import Table
 
-MAX_ROW_VALUES = 1 << 36
+MAX_ROW_VALUES = 1 << 33
 MAX_CHANNELS = 16  # A last axis up to this size is copied as the channels of one pixel.
 _ZEROS = np.zeros(2, np.int64)
 
@@ -53,7 +53,7 @@ class Window(Op):
         for at, axis in enumerate(self.axes):
             if isinstance(axis.size, Ref):
                 lengths[at] = Tensor(node.inputs[axis.size.index])
-            elif axis.size is None:
+            elif axis.size is None and axis.source is not None:
                 lengths[at] = as_tensor(before[axis.source])
         return lengths
 

@@ -1,0 +1,98 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline.core import dim
+from tests.ops.mapping import assert_like_numpy, guard_error, mapped, ragged, spec_of, strings
+
+
+def test_every_slice_has_numpys_values_and_a_true_size():
+    ends = [None, -9, -3, -1, 0, 1, 4]
+    slices = [slice(*each) for each in itertools.product(ends, ends, [1, 3, -1, -2])]
+    rows = [np.arange(n) for n in range(8)]
+    ds = fl.from_sequence(rows, "int64[n]").map(lambda x: (x, tuple(x[each] for each in slices)))
+    length = ds.spec[0].shape[0].symbol
+    for row, results in ds:
+        for each, result, spec in zip(slices, results, ds.spec[1], strict=True):
+            assert result.tolist() == row[each].tolist()
+            assert dim.evaluate(spec.shape[0], {length: len(row)}) == len(result)
+
+
+def test_traced_slices():
+    ends = [-(2**63), -7, -2, 0, 3, 9, 2**63 - 1]
+    rows = [
+        (np.arange(5), *each) for each in itertools.product(ends, ends, [1, 2, -1, -3, 2**63 - 1, -(2**63)])
+    ]
+    assert_like_numpy(lambda x, a, b, c: x[a:b:c], ("int64[n]", "int64[]", "int64[]", "int64[]"), rows)
+
+
+def window(x, start):
+    return x[start : start + 10]
+
+
+@pytest.mark.parametrize(
+    ("fn", "spec", "expected"),
+    [
+        (lambda x: x[1:], "int64[n]", "max(n - 1, 0)"),
+        (lambda x: x[:-1], "int64[n]", "max(n - 1, 0)"),
+        (lambda x: x[:5], "int64[n]", "min(n, 5)"),
+        (lambda x: x[-5:], "int64[n]", "min(n, 5)"),
+        (lambda x: x[::2], "int64[2*n]", "n"),
+        (lambda x: window(x, fl.random.integers(91)), "int64[100]", "10"),
+        (lambda x: window(x, 10 * fl.random.integers(10)), "int64[100]", "10"),
+        (lambda x: window(x, fl.random.integers(x.shape[0] - 9)), "int64[n]", "10"),
+        (lambda x: window(x, fl.random.integers(92)), "int64[100]", "?"),
+        (lambda x: window(x, fl.random.integers(-1, 5)), "int64[100]", "?"),
+        (lambda x: window(x, x[0]), "int64[100]", "?"),
+        (lambda x: window(x, x[0] % 50), "int64[100]", "10"),
+        (lambda x: window(x, fl.random.integers(250).astype("uint8")), "int64[900]", "?"),
+    ],
+)
+def test_sizes_are_as_telling_as_can_be_proved(fn, spec, expected):
+    assert spec_of(fn, spec) == f"int64[{expected}]"
+
+
+def test_ints_new_axes_and_ellipsis():
+    rows = list(zip(ragged("float32", [2, 5, 3], 4), np.int8([-2, 4, 0]), strict=True))
+    assert_like_numpy(
+        lambda x, i: (x[i], x[-1, 2], x[None, ..., -1, None], x[np.int64(1), ...], x[()]),
+        ("float32[n, 4]", "int8[]"),
+        rows,
+    )
+    assert_like_numpy(lambda x: (x[-1:], x[::-2]), "bytes[?]", [strings(b"a", b"", b"cc"), strings(b"d")])
+
+
+def test_ragged_leaves():
+    rows = [fl.Ragged([[1, 2], [3], [4, 5, 6]]), fl.Ragged([[7], [8, 9]])]
+    results = mapped(lambda x: (x[-1], x[1, -1], x[::-1], x[1:, :]), "int64[steps, *]", rows)
+    assert [each.tolist() for each in results[0]] == [
+        [4, 5, 6],
+        3,
+        [[4, 5, 6], [3], [1, 2]],
+        [[3], [4, 5, 6]],
+    ]
+    assert [each.tolist() for each in results[1]] == [[8, 9], 9, [[8, 9], [7]], [[8, 9]]]
+    with pytest.raises(fl.TraceError, match="Pad it first"):
+        spec_of(lambda x: x[:, 0], "int64[steps, *]")
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        ((0, 4), "index 4 is out of range for axis 1"),
+        ((0, 0, 0), "too many indices"),
+        ((..., ...), "only one"),
+        (1.0, "must be an integer"),
+        (slice(0, 1, 0), "cannot be zero"),
+    ],
+)
+def test_mistakes_are_found_when_built(index, message):
+    with pytest.raises(fl.ShapeError, match=message):
+        spec_of(lambda x: x[index], "int64[n, 4]")
+
+
+def test_an_index_out_of_range_names_its_record():
+    rows = ragged("int64", [3, 4, 2])
+    assert guard_error(lambda x: x[-3], "int64[n]", rows, "index -3 is out of range .* length 2").record == 2
