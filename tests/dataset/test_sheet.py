@@ -70,6 +70,12 @@ def test_captions_name_classes_and_keep_text_harmless():
     assert captions[1][:2] == ["0.70 cat", "0.30 ant"]
 
 
+def test_several_labels_have_their_own_names():
+    ds = fl.from_arrays({"image": IMAGES[:1], "kind": [0], "label": [1]})
+    names = {"kind": ["insect"], "label": ["ant", "bee"]}
+    assert contact_sheet(ds, ds.spec, names).captions == [["insect", "bee"]]
+
+
 def test_a_damaged_file_is_marked_and_the_rest_are_shown():
     sheet = fl.from_arrays([png(IMAGES[0])[:40], png(IMAGES[1])]).show()
     assert first_row(sheet)[1].tolist() == [0, 255, 0]

@@ -1,13 +1,14 @@
 """Contact sheets: what a pipeline's images look like, with their labels."""
 
 import contextlib
+import functools
 import io
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,6 +27,8 @@ _TILE, _GAP, _LINE = 160, 8, 15  # In pixels.
 _LINES = 3
 _SAMPLE = 4  # How many byte strings of a leaf are tried as images, as the first may be damaged.
 _LABELS = ("label", "class", "target")
+
+ClassNames: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]] | None  # With several labels, by leaf.
 
 
 class Sheet:
@@ -62,7 +65,7 @@ class Sheet:
 
 @public
 def contact_sheet(
-    elements: Iterable[Tree], spec: Tree, class_names: Sequence[str] | None = None, count: int = 16
+    elements: Iterable[Tree], spec: Tree, class_names: ClassNames = None, count: int = 16
 ) -> Sheet:
     """The first `count` images of `elements`, which may be batches. Those of one element are side by side."""
     if arguments.integer("count", count, 1) > MAX_COUNT:
@@ -174,13 +177,8 @@ def _displayable(images: list[np.ndarray | None]) -> list[np.ndarray | None]:
     ]
 
 
-def _caption(values: dict[str, Any], class_names: Sequence[str] | None) -> list[str]:
+def _caption(values: dict[str, Any], class_names: ClassNames) -> list[str]:
     """The label first, and then other scalars. In a tuple, the first leaf that can be a label is one."""
-
-    def named(number: Any) -> str:
-        return str(
-            class_names[number] if class_names is not None and 0 <= number < len(class_names) else number
-        )
 
     labels: list[str] = []
     rest = []
@@ -190,6 +188,9 @@ def _caption(values: dict[str, Any], class_names: Sequence[str] | None) -> list[
         value = np.asarray(leaf, object if isinstance(leaf, bytes) else None)
         last = name.rpartition("/")[2].lower()
         is_label = not labels and (last.isdigit() or any(word in last for word in _LABELS))
+        names = class_names.get(name) if isinstance(class_names, Mapping) else class_names
+        is_label |= isinstance(class_names, Mapping) and name in class_names
+        named = functools.partial(_named, () if names is None else names)
         if is_label and value.dtype.kind in "iu" and value.ndim <= 1 and value.size:
             labels.append(", ".join(map(named, value.ravel()[:8].tolist())))
         elif (
@@ -202,6 +203,10 @@ def _caption(values: dict[str, Any], class_names: Sequence[str] | None) -> list[
             text = item[:200].decode(errors="replace") if isinstance(item, bytes) else item
             rest.append(f"{last}: {text:.4g}" if isinstance(text, float) else f"{last}: {text}")
     return [printable(line) for line in (labels + rest)[:_LINES]]
+
+
+def _named(names: Sequence[str], number: int) -> str:
+    return str(names[number] if 0 <= number < len(names) else number)
 
 
 def _draw(cells: list[tuple[np.ndarray | None, ...]], captions: list[list[str]]) -> Any:
