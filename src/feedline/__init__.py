@@ -1,0 +1,97 @@
+"""Shape-checked training input pipelines from TFRecord files, for PyTorch, JAX and NumPy."""
+
+from feedline.core.dim import Dim
+from feedline.core.errors import (
+    AccessError,
+    ArgumentError,
+    DataError,
+    FeedlineError,
+    GuardError,
+    ShapeError,
+    StateError,
+    TraceError,
+)
+from feedline.core.merge import merge_specs
+from feedline.core.ragged import Ragged
+from feedline.core.spec import Spec
+from feedline.dataset.channel import QueueClosed, QueueTimeout
+from feedline.dataset.dataset import Dataset
+from feedline.dataset.folder import read_image_folder
+from feedline.dataset.queue import Queue
+from feedline.dataset.sources import (
+    from_arrays,
+    from_generator,
+    from_sequence,
+    mix,
+    range,
+    read_records,
+    read_tfrecords,
+    zip,
+)
+from feedline.dataset.tfds import read_tfds
+from feedline.dataset.writing import write_tfrecords
+from feedline.formats.schema import Feature
+from feedline.ops import image, random
+from feedline.ops.branching import cond, switch
+from feedline.ops.checks import ensure_shape
+from feedline.ops.creation import arange, full
+from feedline.ops.gather import take
+from feedline.ops.one_hot import one_hot
+from feedline.ops.padding import pad_to
+from feedline.ops.parsing import parse_example, parse_tensor
+from feedline.ops.raw import decode_raw
+from feedline.ops.text import hash_bucket, lookup
+from feedline.ops.weights import assert_broadcastable
+from feedline.runtime.iterator import Iterator
+from feedline.runtime.report import Stats
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccessError",
+    "ArgumentError",
+    "DataError",
+    "Dataset",
+    "Dim",
+    "Feature",
+    "FeedlineError",
+    "GuardError",
+    "Iterator",
+    "Queue",
+    "QueueClosed",
+    "QueueTimeout",
+    "Ragged",
+    "ShapeError",
+    "Spec",
+    "StateError",
+    "Stats",
+    "TraceError",
+    "arange",
+    "assert_broadcastable",
+    "cond",
+    "decode_raw",
+    "ensure_shape",
+    "from_arrays",
+    "from_generator",
+    "from_sequence",
+    "full",
+    "hash_bucket",
+    "image",
+    "lookup",
+    "merge_specs",
+    "mix",
+    "one_hot",
+    "pad_to",
+    "parse_example",
+    "parse_tensor",
+    "random",
+    "range",
+    "read_image_folder",
+    "read_records",
+    "read_tfds",
+    "read_tfrecords",
+    "switch",
+    "take",
+    "write_tfrecords",
+    "zip",
+]

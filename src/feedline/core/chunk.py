@@ -1,7 +1,7 @@
 """Many elements at once: a column for each leaf, and the record that each row came from."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,13 +45,15 @@ class Places:
         if all(part.paths is first.paths for part in parts):
             return replace(first, table=np.concatenate([part.table for part in parts]))
         numbers: dict[str | None, int] = {}
-        tables = [part.table.copy() for part in parts]
-        for part, table in zip(parts, tables, strict=True):
-            used, which = np.unique(table[:, 0], return_inverse=True)
-            table[:, 0] = np.array([numbers.setdefault(part.paths[file], len(numbers)) for file in used])[
-                which
-            ]
-        return Places(list(numbers), np.concatenate(tables), first.batched)
+        table = np.concatenate([part.renumbered(numbers) for part in parts])
+        return Places(list(numbers), table, first.batched)
+
+    def renumbered(self, numbers: dict[str | None, int]) -> np.ndarray:
+        """The table, with its files numbered as in `numbers`, to which new ones are added."""
+        used, which = np.unique(self.table[:, 0], return_inverse=True)
+        table = self.table.copy()
+        table[:, 0] = np.array([numbers.setdefault(self.paths[file], len(numbers)) for file in used])[which]
+        return table
 
 
 @dataclass(slots=True)
@@ -69,6 +71,9 @@ class Chunk:
 
     def take(self, rows: Rows) -> "Chunk":
         return Chunk({leaf: each.take(rows) for leaf, each in self.columns.items()}, self.places.take(rows))
+
+    def keeping(self, leaves: Iterable[int]) -> "Chunk":
+        return Chunk({leaf: self.columns[leaf] for leaf in leaves}, self.places)
 
     def compact(self) -> "Chunk":
         return Chunk({leaf: column.compact(each) for leaf, each in self.columns.items()}, self.places)

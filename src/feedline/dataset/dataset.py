@@ -32,7 +32,7 @@ from feedline.runtime.state import Progress
 
 
 class Dataset:
-    """A pipeline. It is immutable: each method checks its arguments and shapes at once, and returns a new one.
+    """A pipeline. It is immutable: each method checks arguments and shapes at once, and gives a new one.
 
     Make one with `fl.read_tfrecords` or another source. Each `iter(ds)` starts its next epoch.
     """
@@ -168,7 +168,7 @@ class Dataset:
         num_parallel_batches: int | None = None,
         drop_remainder: bool = False,
     ) -> "Dataset":
-        """`map`, then `batch`. `num_parallel_calls` sets the threads, and `num_parallel_batches` the prefetch."""
+        """`map`, then `batch`. `num_parallel_calls` is the threads, `num_parallel_batches` the prefetch."""
         batch_size = arguments.integer("batch_size", batch_size, 1)
         drop_remainder = arguments.flag("drop_remainder", drop_remainder)
         options = self.options

@@ -35,7 +35,13 @@ def _resuming(last: Stage) -> str:
     if last.live:
         return "Cannot resume: a queue's order is the order of arrival."
     if last.blocker:
-        return f"Resumes by replaying the epoch: random access ends at {last.blocker.label} ({last.blocker.origin.place})."
+        return (
+            f"Resumes by replaying the epoch: random access ends at {last.blocker.label} "
+            f"({last.blocker.origin.place})."
+        )
     if last.streams and not last.seeks_cheaply:
-        return "Resumes by replaying the epoch: it streams, and random access would first need a local copy."
+        return (
+            "Resumes by replaying the epoch: it streams, as random access would first need a local copy "
+            "or a full cache."
+        )
     return "Resumes in constant time: it has random access."

@@ -39,7 +39,7 @@ def results(
     try:
         yield from run.ahead(HANDOVER, open_stream, finish)
     finally:
-        run.stop()
+        run.close()
 
 
 def peek(stage: Stage, options: Options) -> Generator[Tree, None, None]:
@@ -54,7 +54,7 @@ def element_at(stage: Stage, options: Options, position: int) -> Tree:
         read = stage.reader(Demand(run, stage.all_leaves))
         return hand_over(stage.spec, read(Request.of(np.array([position]))))[0]
     finally:
-        run.stop()
+        run.close()
 
 
 class Iterator:
@@ -63,6 +63,11 @@ class Iterator:
     The threads start at the first `next`. They stop at the end, on an error, on `close`, on Ctrl-C,
     and when the iterator is garbage collected. It is also a context manager.
     """
+
+    _chunks: Any
+    _ready: list[Tree]  # The next element is the last.
+    _stop: Any
+    _ended: float
 
     def __init__(
         self,
@@ -138,9 +143,9 @@ class Iterator:
         self._progress, self._first_position = progress, progress.position
         self._run = Run(self._options, progress.epoch, on_demand=self._stage.live)
         span = self._span[progress.position :]
-        self._chunks: Any = results(self._stage, self._run, partial(hand_over, self._stage.spec), span)
-        self._ready: list[Tree] = []  # The next element is the last.
-        self._stop = weakref.finalize(self, self._run.stop)
+        self._chunks = results(self._stage, self._run, partial(hand_over, self._stage.spec), span)
+        self._ready = []
+        self._stop = weakref.finalize(self, self._run.close)
         self._started = self._ended = self._waited = 0.0
         self._failure: BaseException | None = None
 

@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from feedline.core.kernel import brief_kernel, inline_kernel, kernel
 from feedline.core.keys import fold
+
+Laps = TypeVar("Laps", int, np.ndarray)
 
 _ROUNDS = 6
 
@@ -32,7 +35,7 @@ class Request:
         return keys
 
 
-def inner_lap(lap: np.ndarray | int, passes: np.ndarray | int) -> np.ndarray | int:
+def inner_lap(lap: Laps, passes: Laps) -> Laps:
     """A number for pass `passes` of a `repeat`, within the lap of those that follow it."""
     return (lap * 0x1E3779B97F4A7C15 + passes) & (2**63 - 1)
 
@@ -55,7 +58,7 @@ def _keys(keys: np.ndarray, key: np.uint64, laps: np.ndarray, positions: np.ndar
 def _permute(
     landed: np.ndarray, positions: np.ndarray, laps: np.ndarray, count: int, side: int, key: np.uint64
 ) -> None:
-    # The first loop has no branch, so it is vectorised. The few that fell off the end walk on until they are back.
+    # The first loop has no branch, so it is vectorised. The few that land past the end then walk on.
     for row in range(len(landed)):
         landed[row] = _feistel(positions[row], side, fold(key, laps[row]))
     for row in range(len(landed)):

@@ -30,7 +30,7 @@ class Pace:
         chunk = read(rows)
         cpu, wall = time.thread_time() - cpu, time.perf_counter() - wall + waited
         scale = min(_CPU_SECONDS / max(cpu, 1e-9), _WALL_SECONDS / max(wall, 1e-9), _GROWTH)
-        self.row_bytes = chunk.nbytes / len(rows)
+        self.row_bytes = max(1.0, chunk.nbytes / len(rows))
         # Small corrections are not made: tasks of one size reuse each other's buffers.
         fitting = max(1, min(int(len(rows) * scale), _ROWS))
         if fitting > 1.3 * self.rows or (scale < 0.7 and fitting < self.rows):

@@ -80,7 +80,7 @@ class Tap:
 
     def take(self, rows: int) -> Part:
         """The next `rows` rows. Fewer mean that the stream has ended, or that the next call raises."""
-        taken = []
+        taken: list[Part] = []
         while rows:
             if self._part is None or self._used == self._part.rows:
                 self._missing[0] = rows
@@ -92,6 +92,7 @@ class Tap:
                     self._parts, self._part = _raising(error), None  # What came before it is still good.
                 if self._part is None:
                     break
+                continue  # It may have no rows.
             count = min(rows, self._part.rows - self._used)
             taken.append(self._part.pick(range(self._used, self._used + count)))
             self._used, rows = self._used + count, rows - count

@@ -68,7 +68,8 @@ class Stats(Mapping[str, Any]):
             else "The pipeline waits for the consumer"
         )
         lines = [
-            f"{self.elements:,} elements in {self.seconds:.2f} s: {self.rate:,.1f} a second, on {self.threads} threads.",
+            f"{self.elements:,} elements in {self.seconds:.2f} s: {self.rate:,.1f} a second, on "
+            f"{self.threads} threads.",
             *(
                 f"{s.share:6.1%}  {s.label:{width}}  {s.origin.place if s.origin else ''}".rstrip()
                 for s in self.stages

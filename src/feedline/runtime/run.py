@@ -114,7 +114,7 @@ class Run:
         if self.pool.stopped:
             raise Stopped
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self.pool.stop()
         for taken in list(self._feeds):
             taken.put(False)
@@ -153,7 +153,7 @@ class Run:
             if isinstance(task, BaseException):
                 raise task
             self.starved |= task is not None and not task.done
-            return task and task.result()
+            return task.result() if task else None
 
         self._feeds.add(taken)
         try:

@@ -174,7 +174,10 @@ class Unbatch(RowWise):
             for leaf, found in others:
                 if (wrong := found != lengths).any():
                     row = int(wrong.argmax())
-                    problem = f"cannot unbatch: {names[first]!r} has {lengths[row]} rows, but {names[leaf]!r} has {found[row]}."
+                    problem = (
+                        f"cannot unbatch: {names[first]!r} has {lengths[row]} rows, but {names[leaf]!r} "
+                        f"has {found[row]}."
+                    )
                     raise GuardError(problem, row=row)
             columns = {leaf: ungroup(chunk.columns[leaf]) for leaf in demand.leaves}
             opened = {leaf: entries(c) for leaf, c in columns.items() if specs[leaf].levels[:1] == (1,)}

@@ -38,7 +38,8 @@ class Buckets(Stage):
             raise ArgumentError(f"boundaries must increase, but are {self._boundaries}.")
         if len(self._sizes) != len(self._boundaries) + 1:
             raise ArgumentError(
-                f"{len(self._boundaries)} boundaries make {len(self._boundaries) + 1} buckets, but there are {len(self._sizes)} batch_sizes.",
+                f"{len(self._boundaries)} boundaries make {len(self._boundaries) + 1} buckets, but there "
+                f"are {len(self._sizes)} batch_sizes.",
                 "Give a size for each bucket, the last being for everything from the last boundary on.",
             )
         self._drop = arguments.flag("drop_remainder", drop)

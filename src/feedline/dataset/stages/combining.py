@@ -24,7 +24,10 @@ def common_spec(verb: str, stages: Sequence[Stage]) -> Tree:
         return functools.reduce(either, (stage.spec for stage in stages))
     except ShapeError as error:
         sides = "\n".join(f"  {stage.origin}\n    {stage.spec}" for stage in stages)
-        advice = f"The datasets are:\n{sides}\nGive them one spec in a map: with astype, fl.pad_to or fl.image.resize."
+        advice = (
+            f"The datasets are:\n{sides}\nGive them one spec in a map: with astype, fl.pad_to or "
+            "fl.image.resize."
+        )
         raise ShapeError(error.problem.replace("merge", verb, 1), advice) from None
 
 

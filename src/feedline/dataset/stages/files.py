@@ -78,7 +78,10 @@ class Records(Stage):
     def remedy(self) -> str:
         if not self.files.is_plain_local:
             return "Inflating or downloading limits it: use more shards, cache(), or plain local files."
-        return "Features that the pipeline drops are not parsed, so drop the unused. On slow storage, use shuffle(buffer)."
+        return (
+            "Features that the pipeline drops are not parsed, so drop the unused. On slow storage, use "
+            "shuffle(buffer)."
+        )
 
     def _blocks(self, demand: Demand) -> Parts:
         options: dict[str, Any] = {"on_damage": demand.run.meter.skip if self.skipping else None}

@@ -88,8 +88,12 @@ class Items(Stage):
         return self._count
 
     def read(self, demand: Demand) -> Read:
+        def item(position: int) -> Tree:
+            demand.run.check()
+            return self._item(position)
+
         def read(request: Request) -> Chunk:
-            elements = [demand.run.check() or self._item(position) for position in request.positions.tolist()]
+            elements = [item(position) for position in request.positions.tolist()]
             return _chunk(self, elements, request.positions, self._advice)
 
         return read
@@ -112,8 +116,10 @@ class Generated(Stage):
     def __init__(self, make: Callable[[], Iterable[Tree]] | Iterable[Tree], spec: Tree | None) -> None:
         if isinstance(make, Iterator) or not (callable(make) or isinstance(make, Iterable)):
             raise ArgumentError(
-                f"from_generator needs something that it can start again for each epoch, not a {type(make).__name__}.",
-                "Pass the function itself: fl.from_generator(fn), or fl.from_generator(lambda: fn(arguments))",
+                "from_generator needs something that it can start again for each epoch, not a "
+                f"{type(make).__name__}.",
+                "Pass the function itself: fl.from_generator(fn), or fl.from_generator(lambda: "
+                "fn(arguments))",
             )
         self._make = make
         self._advice = DECLARE if spec is None else ""
@@ -122,8 +128,10 @@ class Generated(Stage):
         if spec is None:
             if (first := self._start()) is self._start():
                 raise ArgumentError(
-                    "this function returns the same iterator each time, so looking for its spec would use up elements.",
-                    "Make a new iterator inside the function, or declare the spec: fl.from_generator(fn, spec)",
+                    "this function returns the same iterator each time, so looking for its spec would "
+                    "use up elements.",
+                    "Make a new iterator inside the function, or declare the spec: fl.from_generator(fn, "
+                    "spec)",
                 )
             self.spec = observed_spec(self._elements(first)) or no_elements(self.name)
 

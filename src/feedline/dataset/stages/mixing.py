@@ -87,7 +87,7 @@ class Mix(Stage):
 
     def __init__(self, inputs: Sequence[Stage], weights: Any, seed: Any, stop: str) -> None:
         weights = [1] * len(inputs) if weights is None else weights
-        if not inputs or not np.iterable(weights) or len(weights) != len(inputs):
+        if not inputs or np.shape(weights) != (len(inputs),):
             raise ArgumentError(
                 f"mix needs a weight for each dataset, but has {len(inputs)} datasets and {weights!r}."
             )

@@ -123,7 +123,8 @@ class Split(Reorder):
                 )
                 raise ArgumentError(
                     f"cannot split after {stage.label}, which {why}: the parts would leak into each other.",
-                    f"That stage is here:\n  {stage.origin}\nSplit first, and {stage.name} each part afterwards.",
+                    f"That stage is here:\n  {stage.origin}\nSplit first, and {stage.name} each part "
+                    "afterwards.",
                 )
         edges = [0.0, *itertools.accumulate(fractions[:-1]), 1.0]
         return [

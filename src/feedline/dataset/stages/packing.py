@@ -35,7 +35,8 @@ class Pack(Stage):
                 f"pack needs a length for each of {self._keys}, but has them for {sorted(lengths)}."
             )
         self._room = np.array([arguments.integer("length", lengths[key], minimum=1) for key in self._keys])
-        spec, sources = {}, {}
+        spec: dict[str, Spec] = {}
+        sources = {}
         for leaf, (key, room) in enumerate(zip(self._keys, self._room.tolist(), strict=True)):
             packed = source.spec[key].with_outer([room, *source.spec[key].shape[1:]])
             for kind in _KINDS:

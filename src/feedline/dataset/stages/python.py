@@ -111,7 +111,7 @@ class Python(RowWise):
         def transform(chunk: Chunk, request: Request) -> Chunk:
             keys = self._keys(request, run.epoch)
             result = workers(chunk.compact(), keys) if workers else job(chunk, keys, lambda row: run.check())
-            return Chunk({leaf: result.columns[leaf] for leaf in demand.leaves}, result.places)
+            return result.keeping(demand.leaves)
 
         return self.input.all_leaves, transform
 

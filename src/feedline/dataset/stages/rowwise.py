@@ -32,6 +32,11 @@ class RowWise(Stage):
 
     scrambles = True
 
+    def __init__(self, label: str, spec: Tree, source: Stage) -> None:
+        super().__init__(label, spec, source)
+        if self.skipping:
+            self.lose_random_access()
+
     def prepare(self, demand: Demand) -> tuple[frozenset[int], Transform]:
         """The leaves needed from `upstream`, and the function that makes this stage's chunk of its chunk."""
         raise NotImplementedError
@@ -103,7 +108,6 @@ class Map(RowWise):
         self.spec, self.varies = self.graph.spec, self.graph.draws > 0
         self.label = f"{verb}(seed={seed})" if self.varies or seed else f"{verb}()"
         self.random_stages += self.varies
-        self.sees_all = self.skipping
 
     def keep_input(self) -> None:
         """Give `(element, fn(element))` instead: for a stage that needs a traced fact about each element."""
@@ -186,6 +190,6 @@ class EnsureSpec(RowWise):
     def prepare(self, demand: Demand) -> tuple[frozenset[int], Transform]:
         def transform(chunk: Chunk, request: Request) -> Chunk:
             check_sizes({leaf: chunk.columns[leaf] for leaf in self._undecided}, self._declared)
-            return Chunk({leaf: chunk.columns[leaf] for leaf in demand.leaves}, chunk.places)
+            return chunk.keeping(demand.leaves)
 
         return demand.leaves | self._undecided, transform

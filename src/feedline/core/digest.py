@@ -1,0 +1,164 @@
+"""A digest of anything that a result may depend on: values, functions, and all that those refer to.
+
+It is the same in every process for the same inputs. When in doubt it differs, which only costs time.
+"""
+
+import dataclasses
+import hashlib
+import inspect
+import logging
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from io import IOBase
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from feedline.core.dim import Dim
+from feedline.core.errors import ArgumentError
+from feedline.core.origin import Origin
+
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_IMMATERIAL = (
+    Origin,
+    logging.Logger,
+    IOBase,
+    type(threading.Lock()),
+    type(threading.RLock()),
+    threading.local,
+)
+
+
+def digest(root: Any) -> str:
+    """Raises `ArgumentError` if `root` reaches an object that cannot be looked into."""
+    hashed = hashlib.sha256()
+    seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
+    stack = [root]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, str | bytes | int | float | complex | None):
+            hashed.update(f"{value!r};".encode(errors="backslashreplace"))
+        elif type(value) is np.ndarray and not value.dtype.hasobject:
+            hashed.update(f"{value.dtype}{value.shape};".encode())
+            hashed.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        elif id(value) in seen:
+            hashed.update(f"again {seen[id(value)][0]};".encode())
+        else:
+            if not isinstance(value, tuple):  # Whether equal tuples are one object is up to the interpreter.
+                seen[id(value)] = len(seen), value
+            parts = list(_parts(value))
+            hashed.update(f"{type(value).__qualname__}({len(parts)});".encode())
+            stack += reversed(parts)
+    return hashed.hexdigest()
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, _IMMATERIAL):
+        return
+    if isinstance(value, Dim):
+        yield str(value)
+    elif type(value) in (list, tuple):
+        yield from value
+    elif type(value) is dict:
+        yield from value.items()
+    elif isinstance(value, set | frozenset):
+        yield from sorted(map(digest, value))
+    elif isinstance(value, CodeType):
+        yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
+    elif isinstance(value, ModuleType | type | FunctionType):
+        yield from _definition(value)
+    elif isinstance(value, staticmethod | classmethod | property):
+        yield value.fget if isinstance(value, property) else value.__func__
+    elif inspect.ismethod(value):
+        yield from (value.__func__, value.__self__)
+    elif hasattr(type(value), "__call__") and "__wrapped__" in getattr(value, "__dict__", ()):  # noqa: B004
+        yield value.__wrapped__  # Such as what `functools.cache` or Numba makes of a function.
+    elif dataclasses.is_dataclass(value) and type(value).__module__.startswith("feedline."):
+        yield from (getattr(value, each.name) for each in dataclasses.fields(value) if each.name != "serial")
+    else:
+        yield from _pickled_form(value)
+
+
+def _definition(value: Any) -> Iterator[Any]:
+    """A library's function, class or module by its name and version, and the user's by what is in it."""
+    module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
+    package = sys.modules.get(getattr(module, "__name__", "").partition(".")[0])
+    file = (
+        value.__code__.co_filename if isinstance(value, FunctionType) else getattr(module, "__file__", None)
+    )
+    built_in = getattr(module, "__name__", None) in sys.stdlib_module_names
+    installed = built_in or str(file).startswith(_INSTALLED) or getattr(package, "__name__", "") == "feedline"
+    if installed:
+        yield getattr(module, "__name__", None), getattr(value, "__qualname__", None)
+        yield str(vars(package).get("__version__")) if package else None
+    if isinstance(value, FunctionType):
+        yield from (_cell(cell) for cell in value.__closure__ or ())
+        if not installed:
+            yield from (value.__code__, value.__defaults__, value.__kwdefaults__, vars(value))
+            yield from _named(value.__globals__, set(_names(value.__code__)), set())
+    elif isinstance(value, type) and not installed:
+        hidden = (
+            "__dict__",
+            "__weakref__",
+            "__module__",
+            "__doc__",
+            "__firstlineno__",
+            "_abc_impl",
+            "__slotnames__",
+        )
+        yield value.__bases__
+        yield from ((k, v) for k, v in vars(value).items() if k not in hidden and not _is_bookkeeping(k, v))
+    elif not installed and file:
+        yield Path(file).read_bytes()
+
+
+def _named(namespace: dict[str, Any], names: set[str], entered: set[int]) -> Iterator[Any]:
+    """What `names` mean in `namespace`, and as attributes of the user's modules found there."""
+    for name in sorted(names & namespace.keys()):
+        value = namespace[name]
+        yield name, value
+        own = isinstance(value, ModuleType) and not str(getattr(value, "__file__", _INSTALLED[0])).startswith(
+            _INSTALLED
+        )
+        if own and not value.__name__.startswith("feedline") and id(value) not in entered:
+            yield from _named(vars(value), names, entered | {id(value)})
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _cell(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # Not assigned yet.
+        return None
+
+
+def _is_bookkeeping(name: str, value: Any) -> bool:
+    """What Python adds to a class by itself."""
+    generated = name.startswith(("__dataclass", "__annot", "__orig", "__param"))
+    return generated or (inspect.isdatadescriptor(value) and not isinstance(value, property))
+
+
+def _pickled_form(value: Any) -> Iterator[Any]:
+    try:
+        form = value.__reduce_ex__(4)
+    except Exception as error:
+        raise ArgumentError(
+            f"a disk cache cannot tell when a {type(value).__name__} that the pipeline refers to changes: "
+            f"{error}",
+            "Create that object inside the function, or cache in memory: ds.cache()",
+        ) from None
+    yield from (
+        [form]
+        if isinstance(form, str)
+        else (list(each) if isinstance(each, Iterator) else each for each in form)
+    )

@@ -1,0 +1,244 @@
+"""`fl.Queue`: producers that run at their own pace, joined to any number of consumers."""
+
+import contextlib
+import itertools
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.core import arguments, tree
+from feedline.core.chunk import Chunk, Places
+from feedline.core.elements import to_columns
+from feedline.core.errors import ArgumentError, DataError, ShapeError, public
+from feedline.core.merge import merge_specs
+from feedline.core.origin import Origin
+from feedline.core.spec import as_specs
+from feedline.core.tree import Tree
+from feedline.core.values import spec_of
+from feedline.dataset.channel import Channel, QueueClosed
+from feedline.dataset.dataset import Dataset, stage_of
+from feedline.dataset.stages import collation
+from feedline.runtime.handover import hand_over
+from feedline.runtime.parts import Part
+from feedline.runtime.stage import Demand, Stage
+
+
+class Queue:
+    """A bounded queue of elements whose spec is all that its producers know.
+
+    Elements leave in the order of arrival, so this is the one part that is neither deterministic nor
+    resumable. Readers drain it, and end when every producer has ended or it is closed.
+
+    Args:
+        capacity: How many elements it holds before producers wait.
+        spec: What every element must fit.
+        shuffle: Give a random one of the waiting elements instead of the oldest.
+        min_after_dequeue: When shuffling, how many to keep waiting until the producers end.
+        seed: Seeds the choice.
+    """
+
+    @public
+    def __init__(
+        self,
+        capacity: int,
+        spec: Tree = None,
+        *,
+        shuffle: bool = False,
+        min_after_dequeue: int = 0,
+        seed: int = 0,
+    ) -> None:
+        capacity = arguments.integer("capacity", capacity, 1)
+        reserve = arguments.integer("min_after_dequeue", min_after_dequeue)
+        rng = (
+            np.random.default_rng(arguments.integer("seed", seed))
+            if arguments.flag("shuffle", shuffle)
+            else None
+        )
+        if reserve >= capacity or (reserve and rng is None):
+            raise ArgumentError(
+                f"min_after_dequeue needs shuffle=True, and must be below the capacity, {capacity}."
+            )
+        self._channel: Channel[_Item] = Channel(capacity, reserve, rng)
+        self._contract = _Contract()
+        if spec is not None:
+            self._contract.add(as_specs(spec))
+        self._producers: list[tuple[threading.Thread, Any]] = []
+        weakref.finalize(self, _shut_down, self._channel, self._producers)
+
+    @property
+    def spec(self) -> Tree:
+        """What its elements are, or None while nothing says."""
+        return self._contract.spec
+
+    @public
+    def feed(self, dataset: Dataset) -> "Queue":
+        """Add a producer: a thread that puts the dataset's next epoch into the queue.
+
+        Raises:
+            ShapeError: If its spec conflicts with the queue's, which is then left as it was.
+        """
+        spec, origin = stage_of(dataset, "feed").spec, Origin.here()
+        with self._channel.opening():
+            self._contract.add(spec)
+        elements = iter(dataset)
+        args = (self._channel, self._contract, elements, spec, origin)
+        thread = threading.Thread(target=_produce, args=args, name="feedline-producer", daemon=True)
+        thread.start()
+        self._producers[:] = [each for each in self._producers if each[0].is_alive()] + [(thread, elements)]
+        return self
+
+    @public
+    def put(self, element: Tree, timeout: float | None = None) -> None:
+        """Add a copy of one element, waiting up to `timeout` seconds for room.
+
+        Raises:
+            ShapeError: If it does not fit the spec.
+            QueueTimeout: If there was no room in time.
+            QueueClosed: If the queue is closed.
+        """
+        spec = tree.map_leaves(spec_of, element) if self.spec is None else self.spec
+        origin = Origin.here()
+        (copy,) = hand_over(spec, _chunk([(element, None, origin)], spec))
+        self._channel.put((copy, self.spec, origin), _seconds(timeout))
+
+    @public
+    def get(self, timeout: float | None = None) -> Tree:
+        """Take one element, waiting up to `timeout` seconds for it.
+
+        Raises:
+            QueueTimeout: If none came in time.
+            QueueClosed: If none will come.
+        """
+        (item,) = self._channel.take(1, _seconds(timeout))
+        self._contract.check(item)
+        return item[0]
+
+    @public
+    def get_many(self, n: int, timeout: float | None = None) -> Tree:
+        """Take `n` elements, stacked as one batch. The last batch may be short. A timeout takes none."""
+        n = arguments.integer("n", n, 1)
+        collate = None if self.spec is None else collation.stacked(self.spec, n, n, None)
+        items = self._channel.take(n, _seconds(timeout))
+        spec = tree.map_leaves(spec_of, items[0][0]) if collate is None else self.spec
+        collate = collate or collation.stacked(spec, n, n, None)
+        leaves = frozenset(range(len(tree.leaves(spec))))
+        return hand_over(collate.spec, collate(_chunk(items, spec), leaves, np.array([len(items)])))[0]
+
+    @public
+    def dataset(self) -> Dataset:
+        """A dataset that drains the queue. It reads nothing ahead, so one that stops early loses nothing."""
+        if self.spec is None:
+            raise ShapeError(
+                "this queue has no spec yet.", "Call q.feed(ds) first, or give one: fl.Queue(n, spec)"
+            )
+        return Dataset(_Drain(self))
+
+    def close(self) -> None:
+        """Stop the producers. Readers get what is already in the queue, and then end."""
+        _shut_down(self._channel, self._producers)
+
+    def __iter__(self) -> Iterator[Tree]:
+        with contextlib.suppress(QueueClosed):
+            while True:
+                yield self.get()
+
+    def __len__(self) -> int:
+        return len(self._channel)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self) -> "Queue":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+_Item = tuple[Tree, Tree, Origin]  # An element, a spec that it is known to fit, and the line that gave it.
+
+
+class _Contract:
+    """The merged spec, and who declared each part of it."""
+
+    def __init__(self) -> None:
+        self.spec: Tree = None
+        self._claims: list[tuple[Tree, Origin]] = []
+
+    def add(self, spec: Tree) -> None:
+        here = Origin.here()
+        try:
+            self.spec = merge_specs(*(each for each, _ in self._claims), spec)
+        except ShapeError as error:
+            culprits = [claim for claim in self._claims if _conflicts(claim[0], spec)] or self._claims
+            others = "".join(f"The queue has {each} from:\n  {origin}\n" for each, origin in culprits)
+            problem = f"this producer gives {spec}, which does not fit the queue: {error.problem}"
+            advice = error.advice or "Give them one spec in a map, or use two queues."
+            raise ShapeError(problem, others + advice, origin=here) from None
+        self._claims.append((spec, here))
+
+    def check(self, item: _Item) -> Tree:
+        """Hold an item to the spec as it is now, and return that spec."""
+        spec = self.spec
+        if spec is not None and item[1] != spec:
+            _chunk([item], spec)
+        return spec
+
+
+class _Drain(Stage):
+    def __init__(self, source: Queue) -> None:
+        super().__init__("Queue.dataset()", source.spec)
+        self._queue, self.live = source, True
+        self.lose_random_access()
+
+    def stream(self, demand: Demand) -> Iterator[Part]:
+        with contextlib.suppress(QueueClosed):
+            for position in itertools.count():
+                (item,) = self._queue._channel.take(1, None, demand.run.check)
+                self._queue._contract.check(item)
+                yield Part.holding(_chunk([item], self.spec, position))
+
+
+def _produce(channel: Channel[_Item], contract: _Contract, elements: Any, spec: Tree, origin: Origin) -> None:
+    failure = None
+    try:
+        with elements:
+            for element in elements:
+                channel.put((element, contract.check((element, spec, origin)), origin), None)
+    except QueueClosed:
+        pass
+    except BaseException as error:
+        failure = error
+    channel.producer_ended(failure)
+
+
+def _chunk(items: list[_Item], spec: Tree, position: int = 0) -> Chunk:
+    try:
+        columns = to_columns([element for element, *_ in items], spec)
+    except DataError as error:
+        error.problem = f"this producer's element does not fit the queue: {error.problem}"
+        error.origin, error.row = items[error.row or 0][2], None
+        raise
+    return Chunk(columns, Places.numbered(position + np.arange(len(items))))
+
+
+def _conflicts(a: Tree, b: Tree) -> bool:
+    with contextlib.suppress(ShapeError):
+        merge_specs(a, b)
+        return False
+    return True
+
+
+def _seconds(timeout: Any) -> float | None:
+    return None if timeout is None else arguments.number("timeout", timeout, 0, threading.TIMEOUT_MAX)
+
+
+def _shut_down(channel: Channel[_Item], producers: list[tuple[threading.Thread, Any]]) -> None:
+    channel.close()
+    for thread, elements in list(producers):
+        elements.close()
+        if thread is not threading.current_thread():
+            thread.join(0.5)
