@@ -30,7 +30,7 @@ from feedline.dataset.sources import (
 )
 from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
-from feedline.formats.schema import Feature
+from feedline.formats.declaration import Feature
 from feedline.ops import image, random
 from feedline.ops.branching import cond, switch
 from feedline.ops.checks import ensure_shape

@@ -3,6 +3,7 @@
 It is the same in every process for the same inputs. When in doubt it differs, which only costs time.
 """
 
+import copyreg
 import dataclasses
 import hashlib
 import inspect
@@ -150,7 +151,8 @@ def _is_bookkeeping(name: str, value: Any) -> bool:
 
 def _pickled_form(value: Any) -> Iterator[Any]:
     try:
-        form = value.__reduce_ex__(4)
+        reduce = copyreg.dispatch_table.get(type(value))
+        form = reduce(value) if reduce else value.__reduce_ex__(4)
     except Exception as error:
         raise ArgumentError(
             f"a disk cache cannot tell when a {type(value).__name__} that the pipeline refers to changes: "

@@ -3,11 +3,12 @@
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from feedline.core.column import Column, DenseColumn, RaggedColumn, entries, trim_items
+from feedline.core.column import Column, DenseColumn, entries, trim_items
 from feedline.core.spec import BYTES, Spec
 
 
@@ -83,16 +84,41 @@ class Ragged(Sequence[Any]):
         return f"Ragged({self.spec}: {shown}{', ...' * (len(self) > 4)})"
 
 
+class String(np.ndarray):
+    """One byte string: an object array of rank 0, on which `bytes(x)`, `x.decode()` and `==` also work.
+
+    On a plain one, `bytes(x)` would give the bytes of a pointer, in silence.
+    """
+
+    def __bytes__(self) -> bytes:
+        return self.item()
+
+    def decode(self, *args: str, **options: str) -> str:
+        return self.item().decode(*args, **options)
+
+    def __eq__(self, other: Any) -> Any:
+        return np.bool(self.item() == other) if isinstance(other, bytes) else np.asarray(self) == other
+
+    def __ne__(self, other: Any) -> Any:
+        return ~(self == other)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.item())
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
 def to_values(column: Column, spec: Spec) -> Sequence[Any]:
-    """Each row as users see it: an array (a NumPy scalar at rank 0), an object array, or a `Ragged`."""
+    """Each row as users see it: an array (at rank 0, a NumPy scalar or a `String`), or a `Ragged`."""
     if spec.is_nested:
         return [_nested(column.row(row), column, spec) for row in range(column.rows)]
     if spec.is_bytes:
         column = trim_items(column)
         strings = _strings(entries(column)).reshape(column.values.shape)
-        if isinstance(column, DenseColumn):
-            return [strings[row, ...] for row in range(column.rows)]
-        column = RaggedColumn(strings, column.shapes, column.starts)
+        if not spec.rank:
+            return [strings[row, ...].view(String) for row in range(column.rows)]
+        column = replace(column, values=strings, items=None)
     if isinstance(column, DenseColumn) or not spec.rank:
         return list(column.dense().values)
     values, runs = column.values, zip(column.starts.tolist(), column.sizes.tolist(), strict=True)

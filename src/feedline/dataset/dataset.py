@@ -344,7 +344,7 @@ class Dataset:
 
     def chunks(self) -> Generator[Chunk, None, None]:
         """Epoch 0 as columns, for the library's own consumers."""
-        return results(self.stage, Run(self.options, 0, on_demand=self.stage.live), lambda chunk: chunk)
+        return results(self.stage, Run(self.options, 0, live=self.stage.live), lambda chunk: chunk)
 
     # Looking.
 

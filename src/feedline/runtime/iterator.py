@@ -37,7 +37,7 @@ def results(
         return stage.parts_in(Demand(run, stage.all_leaves, rows=wanted), span)
 
     try:
-        yield from run.ahead(HANDOVER, open_stream, finish)
+        yield from run.ahead(HANDOVER, open_stream, finish, last=True)
     finally:
         run.close()
 
@@ -141,7 +141,7 @@ class Iterator:
 
     def _begin(self, progress: Progress) -> None:
         self._progress, self._first_position = progress, progress.position
-        self._run = Run(self._options, progress.epoch, on_demand=self._stage.live)
+        self._run = Run(self._options, progress.epoch, live=self._stage.live)
         span = self._span[progress.position :]
         self._chunks = results(self._stage, self._run, partial(hand_over, self._stage.spec), span)
         self._ready = []

@@ -32,13 +32,12 @@ class Run:
         peeking: Only a few elements will be read, so a cache is not filled for them.
     """
 
-    def __init__(
-        self, options: Options, epoch: int, *, on_demand: bool = False, peeking: bool = False
-    ) -> None:
+    def __init__(self, options: Options, epoch: int, *, live: bool = False, peeking: bool = False) -> None:
         self.options = options
         self.epoch = epoch
         self.peeking = peeking
-        self.on_demand = on_demand or peeking or options.prefetch == 0
+        self._live = live
+        self.on_demand = live or peeking or options.prefetch == 0
         self.pool = Pool(1 if self.on_demand else options.threads or default_threads())
         self.meter = Meter()
         self.starved = True  # Whether the latest result had to be waited for.
@@ -55,17 +54,20 @@ class Run:
         finish: Callable[[Chunk], T],
         *,
         skip_failures: bool = False,
+        last: bool = False,
     ) -> Generator[T, None, None]:
         """`finish` of each computed part of the stream, in order.
 
-        An error is raised after the elements before it, however they fell into tasks.
+        An error is raised after the elements before it, however they fell into tasks. `last` marks the
+        stream that the caller reads.
         """
         pace = self._paces[owner]
         compute = functools.partial(self._compute, pace, self.meter.timed(owner, finish), skip_failures)
+        exact = self._live or (self.on_demand and last)  # Not one element more than was asked for.
+        parts = resized(open_stream, lambda: 1 if exact else self._rows(pace))
         if self.on_demand:
-            outcomes: Iterator[Any] = (compute(part, 0) for part in resized(open_stream, lambda: 1))
+            outcomes: Iterator[Any] = (compute(part, 0) for part in parts)
         else:
-            parts = resized(open_stream, lambda: pace.rows_within(self._memory() // self._depth()))
             outcomes = self._in_background(parts, compute, pace)
         for results, error in outcomes:
             self.check()
@@ -189,10 +191,13 @@ class Run:
         """Tasks under way or done: one for each thread, and some more to bridge the hand-overs."""
         return self.pool.size + max(2, self.pool.size // 2)
 
+    def _rows(self, pace: Pace) -> int:
+        return pace.rows_within(self._memory() // self._depth())
+
     def _window(self, pace: Pace) -> int:
         if pace.row_bytes is None:
             return 1
-        rows = pace.rows_within(self._memory() // self._depth())
+        rows = self._rows(pace)
         depth = max(self._depth(), math.ceil((self.options.prefetch or 0) / rows))
         return max(1, min(depth, int(self._memory() / (rows * pace.row_bytes))))
 

@@ -81,6 +81,9 @@ class Batch(Stage):
                     yield Part(1, functools.partial(batches, part.pick(range(whole * self._size, part.rows))))
                 return
 
+    def detail(self) -> Any:
+        return self._collation.fills
+
     def content(self) -> Any:
         return self._collation
 

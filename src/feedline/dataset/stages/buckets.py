@@ -75,7 +75,7 @@ class Buckets(Stage):
             yield Part(len(rest), functools.partial(self._collate, demand, held[0], rest))
 
     def detail(self) -> Any:
-        return [self._measured.detail(), self._drop]
+        return [self._measured.detail(), self._drop, self._collation.fills]
 
     def content(self) -> Any:
         return self._measured.content(), self._collation

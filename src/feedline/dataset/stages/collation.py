@@ -30,7 +30,8 @@ class Leaf:
 class Collation:
     """A tree of `Leaf`s, and what they need and give."""
 
-    def __init__(self, leaves: Tree, *, shape_is_shared: bool = False) -> None:
+    def __init__(self, leaves: Tree, *, shape_is_shared: bool = False, fills: str = "") -> None:
+        self.fills = fills  # What it pads with, as text: a saved state must agree on it.
         self._leaves: list[Leaf] = tree.leaves(leaves)
         self._names = tree.names(leaves) if isinstance(leaves, dict) else [None] * len(self._leaves)
         self.spec = tree.map_leaves(lambda leaf: leaf.spec, leaves)
@@ -105,7 +106,8 @@ def padded(specs: Tree, batch: Size, shapes: Tree, fill: Tree, lengths_key: str 
     leaves = tree.like(specs, map(leaf, range(len(flat)), tree.names(specs), flat, *given))
     if lengths_key is not None:
         leaves = with_key(leaves, lengths_key, _lengths(specs, batch), "lengths_key", "lengths_key")
-    return Collation(leaves, shape_is_shared=bool(longest) or any(s.is_nested for s in flat))
+    fills = str([np.asarray(each or 0).tolist() for each in given[1]])
+    return Collation(leaves, fills=fills, shape_is_shared=bool(longest) or any(s.is_nested for s in flat))
 
 
 def with_key(element: Tree, key: Any, value: Any, feature: str, argument: str) -> Tree:

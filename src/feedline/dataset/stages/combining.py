@@ -33,7 +33,9 @@ def common_spec(verb: str, stages: Sequence[Stage]) -> Tree:
 
 def interleave(sources: np.ndarray, read: Callable[[int, np.ndarray], Chunk]) -> Chunk:
     """A chunk whose row `i` comes from input `sources[i]`. `read(source, rows)` gives those rows of it."""
-    groups = {source: np.flatnonzero(sources == source) for source in np.unique(sources).tolist()}
+    groups = {
+        source: np.flatnonzero(sources == source) for source in np.flatnonzero(np.bincount(sources)).tolist()
+    }
     chunk = Chunk.concatenate([read(source, rows) for source, rows in groups.items()])
     return (
         chunk
@@ -52,6 +54,7 @@ class Concatenate(Stage):
                 "Repeat afterwards, or use fl.mix.",
             )
         super().__init__("concatenate()", common_spec("concatenate", [first, second]), first, second)
+        self.splits = first.splits and second.splits
 
     def count(self) -> int:
         return min(ENDLESS, sum(each.count() for each in self.inputs))
@@ -76,6 +79,7 @@ class Zip(Stage):
         # Two inputs may descend from one dataset and share its Dims, though their elements are unrelated.
         super().__init__("zip()", tree.map_leaves(lambda stage: _with_own_dims(stage.spec), stages), *inputs)
         self.endless = all(each.endless for each in inputs)
+        self.splits = all(each.splits for each in inputs)
         self._firsts = [0, *itertools.accumulate(len(each.all_leaves) for each in inputs)]
 
     def count(self) -> int:

@@ -99,6 +99,7 @@ class Mix(Stage):
         label = f"mix([{', '.join(f'{weight:g}' for weight in weights)}], seed={seed}, stop={stop!r})"
         super().__init__(label, common_spec("mix", inputs), *inputs)
         self.random_stages += 1
+        self.splits = all(each.splits for each in inputs)
         drawn_on = [each.endless for each, weight in zip(inputs, weights, strict=True) if weight]
         self.endless = any(drawn_on) if self._to_the_end else all(drawn_on)
         self._first = Schedule(weights, key_of("mix", seed, self.random_stages), 0, (0,) * len(inputs))

@@ -1,0 +1,124 @@
+"""What users write in `features=`, checked and turned into fields."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.column import Column, DenseColumn
+from feedline.core.dim import Dim, Size
+from feedline.core.errors import ArgumentError, DataError, public
+from feedline.core.spec import VARIES, Scope, Spec
+from feedline.core.values import to_column
+from feedline.formats.example.field import Composite, Field
+from feedline.formats.grouping import known_sizes
+
+
+class Feature:
+    """A feature's spec, with a value for the records that lack it.
+
+    Args:
+        spec: Such as `"float32[3]"` or `"int64[?]"`.
+        default: A value that fits the spec. A scalar fills a fixed shape, and `[]` is an empty list.
+        key: Its key in the records, if that is not the name it is declared under.
+    """
+
+    @public
+    def __init__(self, spec: Spec | str, default: Any = None, *, key: str | None = None) -> None:
+        self.spec, self.default, self.key = spec, default, key
+        _default_column(default, Spec(spec))
+
+    def __repr__(self) -> str:
+        given = {"default": self.default, "key": self.key}
+        options = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
+        return f"fl.Feature({str(self.spec)!r}{options})"
+
+
+class Declaration:
+    """Turns what users declare into fields, whose unknown sizes each know their feature."""
+
+    def __init__(self) -> None:
+        self.features: dict[str, Field | Composite] = {}
+        self.keys: set[tuple[str, bool]] = set()
+        self.scope: Scope = {}
+        self.dims: dict[Dim, Dim] = {}
+
+    def add(self, name: Any, value: Any, is_list: bool) -> None:
+        if not isinstance(name, str):
+            raise ArgumentError(f"a feature's name must be a string, not {name!r}.")
+        if name in self.features:
+            advice = f"Give the list another name:  '{name}_list': fl.Feature(spec, key={name!r})"
+            raise ArgumentError(f"{name!r} is in both features and feature_lists.", advice)
+        if not isinstance(value, str | Spec | Feature) and isinstance(value, Field | Composite):
+            self.features[name] = value
+            return
+        try:
+            feature = value if isinstance(value, Feature) else Feature(value)
+            key = name if feature.key is None else feature.key
+            spec = Spec(feature.spec, scope=self.scope)
+            check_shape(spec, is_list)
+            if (key, is_list) in self.keys:
+                raise ArgumentError(
+                    f"the key {key!r} is declared twice.", "Declare it once, and copy it in a map."
+                )
+        except ArgumentError as error:
+            error.problem = f"cannot declare feature {name!r}: {error.problem}"
+            raise
+        self.keys.add((key, is_list))
+        spec = attributed(spec, name, self.dims)
+        self.features[name] = Field(key, spec, _default_column(feature.default, spec), is_list).exactly()
+
+
+def attributed(spec: Spec, feature: str, dims: dict[Dim, Dim]) -> Spec:
+    """`spec`, with its unknown sizes remembering that they come from `feature`, unless `dims` has them."""
+
+    def own(size: Size) -> Size:
+        if isinstance(size, int) or (size.symbol and size.symbol.feature is not None):
+            return size
+        return dims.setdefault(size, Dim(size.name, feature=feature))
+
+    return spec.with_outer(map(own, spec.outer))
+
+
+def check_shape(spec: Spec, is_list: bool) -> None:
+    """Raise unless the number of values in a record, or in a step, is enough to give its shape."""
+    if spec.dtype.kind == "c":
+        advice = "Declare its parts as floats. If write_tfrecords wrote it, leave features out or list names."
+        raise ArgumentError(f"no list in a record holds {spec.dtype}.", advice)
+    if is_list and not spec.rank:
+        advice = f"Write '{Spec(spec.dtype, ['steps'])}' for one value a step."
+        raise ArgumentError(f"{spec} lacks the first axis of a feature list, which is its steps.", advice)
+    unknown = [size for size in spec.shape[is_list:] if isinstance(size, Dim)]
+    if is_list and unknown and (unknown != [VARIES] or spec.levels != (1,)):
+        advice = f"For steps of any length, write '{Spec(spec.dtype, ['steps', '*'])}'."
+        raise ArgumentError(
+            f"in {spec}, only the axis after the steps can vary, and it is written *.", advice
+        )
+    if not is_list and spec.is_nested:
+        raise ArgumentError(f"{spec} has steps that differ in length.", "Declare it in feature_lists={...}.")
+    if len(unknown) > 1:
+        advice = f"Declare it as '{Spec(spec.dtype, [None])}', and reshape it in a map by its stored sizes."
+        raise ArgumentError(
+            f"a flat list of values cannot tell the {len(unknown)} unknown sizes of {spec}.", advice
+        )
+    if any(isinstance(size, Dim) and not size.symbol for size in spec.shape):
+        advice = "Write a name or ? here, and state the relation with ds.ensure_spec(...)."
+        raise ArgumentError(f"the sizes in {spec} cannot be arithmetic.", advice)
+
+
+def _default_column(default: Any, spec: Spec) -> Column | None:
+    if default is None:
+        return None
+    value = default.tolist() if isinstance(default, np.ndarray | np.generic) else default
+    is_scalar = not isinstance(value, Sequence) or isinstance(value, bytes | str)
+    try:
+        column = to_column([value], Spec(spec.dtype, []) if is_scalar and spec.is_static else spec)
+    except DataError as error:
+        advice = "" if spec.is_static else "For an empty list, write default=[]."
+        raise ArgumentError(f"the default {default!r} does not fit: {error.problem}", advice) from None
+    if is_scalar:
+        return DenseColumn(np.full((1, *known_sizes(spec.shape)), column.values[0]), column.items)
+    shape = column.shapes[0].tolist()
+    if any(isinstance(size, int) and size != found for size, found in zip(spec.outer, shape, strict=True)):
+        raise ArgumentError(f"the default has shape {shape}, which does not fit {spec}.")
+    return column

@@ -1,0 +1,177 @@
+"""Threads: the same results on any number, memory that belongs to the caller, and clean endings."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline.runtime import options
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (300, 32, 32, 3), np.uint8)
+
+
+def augment(image):
+    image = fl.image.random_flip(fl.image.random_crop(fl.image.crop_or_pad(image, 40, 40), 32, 32))
+    return {"image": image.astype("float32") / 255, "noise": fl.random.normal(size=3)}
+
+
+def ours():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("feedline")]
+
+
+@pytest.fixture(autouse=True)
+def no_leftovers():
+    gc.collect()
+
+
+@pytest.mark.parametrize(
+    "order", [lambda ds: ds.shuffle(), lambda ds: ds.filter(lambda x: fl.random.bernoulli(0.8)).shuffle(64)]
+)
+def test_results_do_not_depend_on_how_they_are_computed(order):
+    ds = order(fl.from_arrays(IMAGES)).repeat(4).map(augment).batch(32)
+    expected = list(ds.prefetch(0))
+    for choice in ({"threads": 1}, {"threads": 2}, {"threads": 8}, {"optimize": False}, {"memory": 1}):
+        np.testing.assert_equal(list(ds.with_options(**choice)), expected)
+
+
+def test_batches_that_the_caller_keeps_are_never_overwritten():
+    kept = []
+    for step, batch in enumerate(fl.from_arrays(IMAGES).repeat(60).map(augment).batch(100)):
+        if step % 7 == 0:
+            kept.append((batch["image"][3:5], batch["image"][3:5].copy()))
+    assert all(np.array_equal(view, copy) for view, copy in kept)
+
+
+def test_writing_to_a_batch_changes_nothing_else():
+    source, constant = np.arange(12).reshape(4, 3), np.ones(3)
+    ds = fl.from_arrays(source).map(lambda x: {"a": x, "b": x, "c": x[::-1], "d": constant}).batch(2)
+    expected = list(ds)
+    for key in "abcd":
+        batches = list(ds)
+        assert batches[0][key].flags.c_contiguous
+        batches[0][key][...] = -1
+        batches[0][key] = expected[0][key]
+        np.testing.assert_equal(batches, expected)
+
+
+def test_read_ahead_is_bounded_by_the_memory_budget():
+    made = []
+
+    def megabyte(x):
+        made.append(x)
+        return np.zeros(1 << 20, np.uint8)
+
+    ds = fl.range(10**6).map_python(megabyte, "uint8[1048576]").prefetch(1000)
+    with iter(ds.with_options(threads=4, memory=8 << 20)) as elements:
+        for _ in range(50):
+            next(elements)
+        time.sleep(0.3)
+    assert 50 < len(made) <= 50 + 10
+
+
+@pytest.mark.parametrize("ending", ["close", "delete", "exhaust", "error"])
+def test_threads_end_with_the_iterator(ending):
+    interval = sys.getswitchinterval()
+    ds = fl.range(5000).filter(lambda x: x >= 0).shuffle(10)
+    elements = iter(ds.map_python(lambda x: 1 // int(ending != "error" or x < 2000), "int64[]"))
+    assert not ours()
+    next(elements)
+    assert ours()
+    if ending == "close":
+        elements.close()
+        assert list(elements) == []
+    elif ending == "delete":
+        del elements
+    elif ending == "exhaust":
+        assert len(list(elements)) == 4999
+    else:
+        with pytest.raises(fl.DataError):
+            list(elements)
+        with pytest.raises(fl.StateError, match="has stopped"):
+            next(elements)
+    for thread in ours():
+        thread.join(10)
+    assert not ours()
+    assert sys.getswitchinterval() == interval
+
+
+def test_closing_from_another_thread_ends_a_filter_that_passes_nothing():
+    elements = iter(fl.range(10).repeat().filter(lambda x: x < 0))
+    threading.Timer(0.3, elements.close).start()
+    assert list(elements) == []
+
+
+def test_ctrl_c_ends_a_run_whose_function_is_stuck():
+    script = (
+        "import time, feedline as fl\n"
+        "for _ in fl.range(9).map_python(lambda x: print('go', flush=True) or time.sleep(600), "
+        "'int64[]'): pass"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as run:
+        run.stdout.readline()
+        run.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in run.communicate(timeout=60)[1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_an_iterator_raises_after_a_fork_and_its_dataset_works():
+    ds = fl.range(100).shuffle()
+    elements = iter(ds)
+    next(elements)
+    if (child := os.fork()) == 0:
+        try:
+            next(elements)
+        except fl.StateError:
+            os._exit(len(list(ds)))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 100
+
+
+def test_importing_loads_no_framework_and_no_compiler():
+    heavy = "{'tensorflow', 'torch', 'jax', 'ray', 'numba', 'PIL', 'fsspec', 'rich', 'typer', 'pyarrow'}"
+    script = f"import sys, feedline; print({heavy} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_stats_name_the_slow_stage_and_who_waits():
+    elements = iter(fl.range(20).map_python(lambda x: time.sleep(0.02) or x, "int64[]").batch(2))
+    list(elements)
+    stats = elements.stats()
+    assert (stats.elements, stats["bottleneck"]) == (10, "pipeline")
+    assert max(stats.stages, key=lambda stage: stage.share).label == "map_python()"
+    assert sum(stage.share for stage in stats.stages) == pytest.approx(1)
+    assert "map_python() (test_iterator.py" in stats.advice in str(stats)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "files", "ranks", "expected"),
+    [
+        (64, {}, None, 64),
+        (6, {}, None, 6),
+        (64, {"cpu.max": "max 100000"}, "8", 8),
+        (8, {}, "8", 8),
+        (64, {"cpu.max": "250000 100000"}, None, 3),
+        (64, {"cpu.max": "1600000 100000"}, "4", 4),
+        (64, {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, None, 2),
+        (64, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, "128", 1),
+    ],
+)
+def test_default_threads(monkeypatch, tmp_path, allowed, files, ranks, expected):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(options, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(allowed), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks or "")
+    assert f"Runs on {expected} thread" in fl.range(1).explain()
