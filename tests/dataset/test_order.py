@@ -178,3 +178,27 @@ def test_len_of_a_stream_is_a_type_error_that_names_the_stage():
     with pytest.raises(IndexError):
         fl.range(3)[3]
     assert fl.range(3).repeat()[10**12] == 1
+
+
+@pytest.mark.parametrize("buffer", [1, 7, 100, 900, 5000])
+def test_a_buffered_shuffle_orders_large_rows_as_it_does_small_ones(buffer):
+    def wide(x):
+        return {"dense": fl.full(1000, x), "ragged": fl.full(x % 5, x), "text": fl.take([b"a", b"bb"], x % 2)}
+
+    order = values(streamed(3000).shuffle(buffer))
+    for x, element in zip(order, streamed(3000).map(wide).shuffle(buffer), strict=True):
+        assert element["dense"][[0, -1]].tolist() == [x, x]
+        assert (element["ragged"].tolist(), bytes(element["text"])) == ([x] * (x % 5), [b"a", b"bb"][x % 2])
+
+
+@pytest.mark.parametrize("source", [fl.range, streamed])
+def test_unbatch_computes_a_batch_once_however_small_the_tasks(source):
+    calls = []
+
+    def counted(batch):
+        calls.append(batch[0])
+        return batch
+
+    ds = source(200).batch(100, drop_remainder=True).map_python(counted, "int64[100]").unbatch()
+    assert values(ds) == list(range(200))
+    assert sorted(calls) == [0, 100]

@@ -154,12 +154,18 @@ def concatenate(columns: Sequence[Column]) -> Column:
     if all(isinstance(c, DenseColumn) and c.values.shape[1:] == first.values.shape[1:] for c in columns):
         out = buffers.empty((sum(c.rows for c in columns), *first.values.shape[1:]), first.values.dtype)
         return DenseColumn(np.concatenate([c.values for c in columns], out=out), first.items)
-    parts = [column.ragged() for column in columns]
-    shapes = np.concatenate([part.shapes for part in parts])
+    return interleave(columns, np.arange(sum(column.rows for column in columns)))
+
+
+def interleave(columns: Sequence[Column], places: np.ndarray) -> RaggedColumn:
+    """The rows of all `columns`, in one copy. Taken in turn, row `i` goes to `places[i]`."""
+    parts = [column.ragged() for column in share_items(columns)]
+    first, shapes = parts[0], np.empty((len(places), parts[0].shapes.shape[1]), np.int64)
+    shapes[places] = np.concatenate([part.shapes for part in parts])
     joined = RaggedColumn.of(buffers.empty(_products(shapes).sum(), first.values.dtype), shapes, first.items)
-    done = 0
+    starts, done = joined.starts[places], 0
     for part in parts:
-        copy_runs(joined.values, joined.starts[done : done + part.rows], part.values, part.starts, part.sizes)
+        copy_runs(joined.values, starts[done : done + part.rows], part.values, part.starts, part.sizes)
         done += part.rows
     return joined
 

@@ -44,6 +44,17 @@ def spec_of(value: Any) -> Spec:
 
 def common_spec(values: Sequence[Any]) -> Spec:
     """The narrowest spec that fits all of `values`, which must agree in rank."""
+    if all(type(value) is np.ndarray and value.dtype != BYTES for value in values):
+        # Of arrays that are alike in dtype and rank, the smallest and largest on each axis tell all.
+        kinds: dict[Any, list[np.ndarray]] = {}
+        for value in values:
+            kinds.setdefault((value.dtype, value.ndim), []).append(value)
+        values = [
+            pick(alike, key=lambda value: value.shape[axis : axis + 1])
+            for (_, rank), alike in kinds.items()
+            for axis in range(rank or 1)
+            for pick in (min, max)
+        ]
     specs = [spec_of(value) for value in values] or [Spec("float64[?]")]
     # An empty list has no dtype of its own, though NumPy says float64.
     typed = [spec for spec, value in zip(specs, values, strict=False) if not _is_empty_list(value)] or specs

@@ -1,6 +1,7 @@
 """Stages that make batches of a fixed number of elements, and that take batches apart."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,8 @@ from feedline.dataset.stages.rowwise import RowWise, Transform
 from feedline.runtime.order import Request
 from feedline.runtime.parts import ENDLESS, Part
 from feedline.runtime.stage import Demand, Read, Stage
+
+_PARENTS_KEPT = 4
 
 
 class Batch(Stage):
@@ -146,26 +149,42 @@ class Unbatch(RowWise):
         return min(ENDLESS, self.input.count() * self._length)
 
     def read(self, demand: Demand) -> Read:
-        read = super().read(demand)
-
-        def elements(request: Request) -> Chunk:
-            parents, inside = np.divmod(request.positions, self._length)
-            distinct, which = np.unique(np.column_stack([parents, request.laps]), axis=0, return_inverse=True)
-            return read(Request(*distinct.T.copy())).take(which.reshape(-1) * self._length + inside)
-
-        return elements
+        return self._elements(super().read(demand))
 
     def stream(self, demand: Demand) -> Iterator[Part]:
         if self.changes_count:
             return super().stream(demand)
 
-        def elements(part: Part, rows: np.ndarray) -> Chunk:
-            parents, inside = np.divmod(rows, self._length)
-            distinct, which = np.unique(parents, return_inverse=True)
-            return Part.holding(part.read(distinct)).read(which * self._length + inside)
+        def elements(part: Part) -> Part:
+            read = self._elements(lambda parents: part.read(parents.positions))
+            return Part(part.rows * self._length, lambda rows: read(Request.of(rows)))
 
-        batches = super().stream(replace(demand, rows=lambda: -(-demand.rows() // self._length)))
-        return (Part(part.rows * self._length, functools.partial(elements, part)) for part in batches)
+        return map(elements, super().stream(replace(demand, rows=lambda: -(-demand.rows() // self._length))))
+
+    def _elements(self, read_parents: Read) -> Read:
+        """Tasks that are smaller than a parent share it. Otherwise each would compute all of it again."""
+
+        @functools.lru_cache(_PARENTS_KEPT)
+        def slot(position: int, lap: int) -> tuple[threading.Lock, list[Chunk]]:
+            return threading.Lock(), []
+
+        def parent(position: int, lap: int) -> Chunk:
+            lock, kept = slot(position, lap)
+            with lock:
+                if not kept:
+                    kept.append(read_parents(Request.of(np.array([position]), lap)))
+            return kept[0]
+
+        def elements(request: Request) -> Chunk:
+            parents, inside = np.divmod(request.positions, self._length)
+            distinct, which = np.unique(np.column_stack([parents, request.laps]), axis=0, return_inverse=True)
+            if len(distinct) <= 2:
+                whole = Chunk.concatenate([parent(*key) for key in distinct.tolist()])
+            else:
+                whole = read_parents(Request(*distinct.T.copy()))
+            return whole.take(which.reshape(-1) * self._length + inside)
+
+        return elements
 
     def prepare(self, demand: Demand) -> tuple[frozenset[int], Transform]:
         specs, names = list(self._named.values()), list(self._named)

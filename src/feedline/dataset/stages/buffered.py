@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from feedline.core.chunk import Chunk
+from feedline.core.chunk import Chunk, Places
+from feedline.core.column import Column, interleave
 from feedline.core.kernel import brief_kernel
 from feedline.core.keys import fold, key_of, unit
 from feedline.runtime.parts import Part, resized
@@ -13,6 +14,9 @@ from feedline.runtime.stage import Demand, Stage
 
 _BLOCKS_IN_WINDOW = 64
 _LARGEST_BLOCK = 256
+_POOLS = 32
+_SLACK = 2  # The pools may have this many rows for each that is still held.
+_LARGE_ROW = 4096  # Bytes. Copying smaller rows again costs less than gathering them from several pools.
 
 
 class BufferedShuffle(Stage):
@@ -33,19 +37,69 @@ class BufferedShuffle(Stage):
         key = key_of(int(self.key(self._seed, epoch)), lap)
         block = min(max(1, self._buffer // _BLOCKS_IN_WINDOW), _LARGEST_BLOCK)
         arrivals = self.input.chunks(replace(demand, scramble=(key_of(int(key)), block)), self.account)
-        held: list[Chunk] = []
-        rows = drawn = 0
-        # Rebuilding the window copies it, so that waits until the arrivals are worth the copy.
-        enough = self._buffer + (1 if self.live else max(1, self._buffer // 2))
+        window, drawn = _Window(), 0
+        waiting: list[Chunk] = []
+        rows, pools = 0, 1
         for chunk in arrivals:
-            held.append(chunk)
-            if (rows := rows + chunk.rows) >= enough:
-                pool, order = Chunk.concatenate(held), _order(rows, self._buffer, key, drawn, drain=False)
-                held, out = [pool.take(order[-self._buffer :])], order[: -self._buffer]
-                rows, drawn = self._buffer, drawn + len(out)
-                yield Part.taking(pool, out)
+            waiting.append(chunk)
+            pools = _POOLS if chunk.nbytes > _LARGE_ROW * chunk.rows else 1
+            # Adding to the window moves rows, so that waits until the arrivals are worth it.
+            enough = 1 if self.live else max(1, self._buffer // (2 if pools == 1 else pools // 4))
+            if (rows := rows + chunk.rows) >= self._buffer + enough:
+                window.add(waiting, pools)
+                out = rows - self._buffer
+                yield window.give(_order(rows, self._buffer, key, drawn, drain=False), out)
+                waiting, rows, drawn = [], self._buffer, drawn + out
         if rows:
-            yield Part.taking(Chunk.concatenate(held), _order(rows, self._buffer, key, drawn, drain=True))
+            window.add(waiting, pools)
+            yield window.give(_order(rows, self._buffer, key, drawn, drain=True), rows)
+
+
+class _Window:
+    """The rows that are held. They stay in the pool that they arrived in, until it is the oldest.
+
+    By then few of them are left, so most large rows are copied only once, as they leave.
+    """
+
+    def __init__(self) -> None:
+        self._pools: list[Chunk] = []  # Oldest first. Their rows are numbered through, as if joined.
+        self._held = np.empty(0, np.int64)  # For each place in the window, its row's number.
+
+    def add(self, arrivals: list[Chunk], most_pools: int) -> None:
+        """Hold `arrivals` too. First, what is left of the pools that are too many or too empty is moved."""
+        old, total = 0, sum(pool.rows for pool in self._pools)
+        kept = total
+        while len(self._pools) - old >= most_pools or kept > _SLACK * len(self._held):
+            old, kept = old + 1, kept - self._pools[old].rows
+        moving = np.flatnonzero(self._held < total - kept)
+        moved = [_gather(self._pools[:old], self._held[moving])] if len(moving) else []
+        groups = [moved + arrivals] if most_pools == 1 else [moved, arrivals]
+        self._pools = self._pools[old:] + [Chunk.concatenate(group).compact() for group in groups if group]
+        held, numbers = self._held - (total - kept), np.arange(kept, sum(pool.rows for pool in self._pools))
+        held[moving] = numbers[: len(moving)]
+        self._held = np.concatenate([held, numbers[len(moving) :]])
+
+    def give(self, order: np.ndarray, count: int) -> Part:
+        """Put the rows in that order, and let the first `count` go. They are copied when they are read."""
+        pools, (out, self._held) = self._pools, np.split(self._held[order], [count])
+        return Part(count, lambda rows: _gather(pools, out[rows]))
+
+
+def _gather(pools: list[Chunk], numbers: np.ndarray) -> Chunk:
+    """Those rows of the joined pools, without joining them."""
+    if len(pools) == 1:
+        return pools[0].take(numbers)
+    places, starts = numbers.argsort(), np.cumsum([0, *(pool.rows for pool in pools)])
+    groups = np.split(ascending := numbers[places], ascending.searchsorted(starts[1:-1]))
+    picks = [
+        (pool, rows - start) for pool, rows, start in zip(pools, groups, starts, strict=False) if rows.size
+    ]
+    columns: dict[int, Column] = {
+        leaf: interleave([pool.columns[leaf].ragged().take(rows) for pool, rows in picks], places)
+        for leaf in pools[0].columns
+    }
+    origins = Places.concatenate([pool.places.take(rows) for pool, rows in picks])
+    return Chunk(columns, origins.take(places.argsort()))
 
 
 def _order(rows: int, buffer: int, key: np.uint64, drawn: int, *, drain: bool) -> np.ndarray:
