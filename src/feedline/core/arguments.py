@@ -13,11 +13,10 @@ T = TypeVar("T")
 
 def scalar(name: str, value: Any) -> Any:
     """`value` as a Python scalar. NumPy scalars and arrays of rank 0 are accepted, other ranks refused."""
-    shape = tuple(value.shape) if hasattr(value, "shape") else np.array(value, dtype=object).shape
-    if shape:
+    if shape := _shape(value):
         raise ArgumentError(
             f"{name} must be a scalar (rank 0), but has rank {len(shape)} and shape {list(shape)}.",
-            f"Pass one value, not a list or an array: {name}=...",
+            "Pass one value, not a list or an array.",
         )
     return value.item() if hasattr(value, "item") else value
 
@@ -29,7 +28,8 @@ def integer(name: str, value: Any, minimum: int | None = 0) -> int:
         advice = "Write it as an int, and divide with // instead of /." if isinstance(value, float) else ""
         raise ArgumentError(f"{name} must be an integer, not {value!r}.", advice)
     if minimum is not None and value < minimum:
-        raise ArgumentError(f"{name} must be at least {minimum}, not {value}.")
+        advice = 'Here -1 does not stand for "all" or "automatic": leave it out instead.' * (value == -1)
+        raise ArgumentError(f"{name} must be at least {minimum}, not {value}.", advice)
     return value
 
 
@@ -49,7 +49,14 @@ def flag(name: str, value: Any) -> bool:
 
 
 def choice(name: str, value: T, options: Collection[T]) -> T:
-    if not any(type(value) is type(option) and value == option for option in options):
+    if not any(isinstance(value, type(option)) and value == option for option in options):
         hint = did_you_mean(value, options)
         raise ArgumentError(f"{name} must be one of {listing(options)}, not {value!r}.{hint}")
     return value
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    """As `np.shape`, but it reads no values, and lists need not be regular."""
+    if isinstance(value, list | tuple | range):
+        return len(value), *(_shape(value[0]) if value else ())
+    return tuple(getattr(value, "shape", ()))

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.core import tree
 from feedline.core.column import Column
-from feedline.core.dim import Dim, Size, Symbol, evaluate, symbols
+from feedline.core.dim import Dim, Size, Symbol, evaluate, linear, symbols
 from feedline.core.errors import GuardError
 from feedline.core.tree import Tree
 
@@ -41,7 +41,6 @@ def _is_sum(size: Size) -> bool:
 
 def _solve(size: Size, found: np.ndarray, known: dict[Symbol, np.ndarray]) -> None:
     """Learn the one unknown in a size of the form `a*n + b`, from the sizes found."""
-    if isinstance(size, Dim):
-        match [(atoms, factor) for atoms, factor in size.terms.items() if atoms]:
-            case [((Symbol() as symbol,), factor)] if symbol not in known:
-                known[symbol] = np.maximum(0, (found - size.terms.get((), 0)) // factor)
+    if (parts := linear(size)) and parts[0] not in known:
+        symbol, factor, constant = parts
+        known[symbol] = ((found - constant) // factor).clip(bool(symbol.short_of), symbol.short_of)

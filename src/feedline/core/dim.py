@@ -66,7 +66,7 @@ class Dim:
         feature: str | None = None,
         short_of: int | None = None,
     ) -> None:
-        self.terms = {(Symbol(name, origin or Origin.here(), feature, short_of),): 1}
+        self.terms = {(Symbol(str(name), origin or Origin.here(), feature, short_of),): 1}
 
     @property
     def symbol(self) -> Symbol | None:
@@ -183,10 +183,31 @@ def unify(a: Size, b: Size) -> Size | None:
     """The more telling of two sizes that must be equal, or None if they cannot be."""
     if equal(a, b) is False:
         return None
-    for one, other in ((a, b), (b, a)):
-        if isinstance(one, Dim) and one.symbol and one.symbol.short_of and isinstance(other, int):
-            raise _short_batch(one.symbol, other)
+    refuse_fixed_batch(a, b)
     return min(a, b, key=_vagueness)
+
+
+def refuse_fixed_batch(a: Size, b: Size) -> None:
+    """Raise if `a == b` holds for one size of a batch alone, though the last batch can be short."""
+    if (found := linear(a - b)) and found[0].short_of:
+        batch, factor, constant = found
+        size = batch.short_of
+        raise ShapeError(
+            f"the batch dimension cannot be fixed at {-constant // factor}: "
+            f"the last batch can be shorter than {size}.",
+            f"The batches are made here:\n  {batch.origin}\n"
+            f"Drop the short batch:  ds.batch({size}, drop_remainder=True)\n"
+            f"Or fill it up:         ds.batch({size}, pad_remainder=True)\n"
+            f"Or never run out:      ds.repeat().batch({size})",
+        )
+
+
+def linear(size: Size) -> tuple[Symbol, int, int] | None:
+    """`(n, a, b)`, if `size` has the form `a*n + b`."""
+    match [(atoms, factor) for atoms, factor in _terms(size).items() if atoms]:
+        case [((Symbol() as symbol,), factor)]:
+            return symbol, factor, _terms(size).get((), 0)
+    return None
 
 
 def symbols(size: Size) -> Iterator[Symbol]:
@@ -209,23 +230,13 @@ def evaluate(size: Size, values: Mapping[Symbol, Any]) -> Any:
     return sum(factor * math.prod(map(value, atoms)) for atoms, factor in _terms(size).items())
 
 
-def _short_batch(batch: Symbol, fixed: int) -> ShapeError:
-    size = batch.short_of
-    return ShapeError(
-        f"the batch dimension cannot be fixed at {fixed}: the last batch can be shorter than {size}.",
-        f"The batches are made here:\n  {batch.origin}\n"
-        f"Drop the short batch:  ds.batch({size}, drop_remainder=True)\n"
-        f"Or fill it up:         ds.batch({size}, pad_remainder=True)\n"
-        f"Or never run out:      ds.repeat().batch({size})",
-    )
-
-
-def _vagueness(size: Size) -> tuple[int, str, int]:
+def _vagueness(size: Size) -> tuple[int, int, str, int]:
     """An order that does not depend on which side a size came from: numbers, short batches, names, `?`."""
     if not isinstance(size, Dim):
-        return 0, "", 0
+        return 0, 0, "", 0
     first = next(symbols(size))
-    return 1 if first.short_of else 3 if "?" in str(size) else 2, str(size), first.serial
+    kind = 1 if first.short_of else 3 if "?" in str(size) else 2
+    return kind, -(first.short_of or 0), str(size), first.serial  # The larger batch has room for both.
 
 
 def _is_size(value: Any) -> bool:

@@ -1,12 +1,14 @@
 """The errors. Each says what is wrong, where, and what to write instead."""
 
 import functools
+import inspect
+import sys
 from collections.abc import Callable
 from types import TracebackType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from feedline.core.origin import Origin, in_library
-from feedline.core.text import printable
+from feedline.core.text import did_you_mean, printable
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -103,12 +105,39 @@ def public(fn: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(fn)
     def entry(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return fn(*args, **kwargs)
+            try:
+                return fn(*args, **kwargs)
+            except TypeError:
+                if not in_library(sys._getframe(1)):
+                    _check_call(fn, args, kwargs)
+                raise
         except FeedlineError as error:
             point_at_user(error)
             raise  # A bare `raise` adds no frame of its own.
 
     return entry
+
+
+def _check_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """If the arguments do not fit the signature of `fn`, raise an error that shows it."""
+    signature = inspect.signature(fn)
+    try:
+        signature.bind(*args, **kwargs)
+        return
+    except TypeError as refusal:
+        why = f"{refusal}."
+    shown = {
+        name: each.replace(annotation=each.empty)
+        for name, each in signature.parameters.items()
+        if name != "self"
+    }
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in shown.values())
+    if not takes_any and (unknown := [name for name in kwargs if name not in shown]):
+        part = next((name for name in shown if name in unknown[0].split("_")), unknown[0])
+        why = f"it has no argument {unknown[0]!r}.{did_you_mean(part, shown)}"
+    name = fn.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+    usage = f"Its arguments are: {name}{inspect.Signature(list(shown.values()))}"
+    raise ArgumentError(f"{name} cannot be called like this: {why}", usage) from None
 
 
 def point_at_user(error: FeedlineError) -> None:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from feedline.core import tree
-from feedline.core.dim import Dim, Size, unify
+from feedline.core.dim import Dim, Size, Symbol, bounds, evaluate, linear, symbols, unify
 from feedline.core.errors import ArgumentError, ShapeError, public
 from feedline.core.spec import VARIES, Spec, as_specs
 from feedline.core.text import did_you_mean, listing
@@ -61,22 +61,41 @@ class _Merger:
     """Learns which sizes are equal, so that what one axis reveals holds wherever its `Dim` appears."""
 
     def __init__(self) -> None:
-        self.known: dict[Size, Size] = {}
+        self.better: dict[Size, Size] = {}
+        self.values: dict[Symbol, int] = {}
 
     def merge(self, trees: list[Tree]) -> Tree:
-        merged = functools.reduce(lambda a, b: _combine(a, b, self.join), trees)
+        learned = None
+        while learned != len(self.values):  # A later axis may tell what an earlier one's `n + 1` is.
+            learned = len(self.values)
+            merged = functools.reduce(lambda a, b: _combine(a, b, self.join), trees)
+            self.learn()
         return tree.map_leaves(lambda spec: spec.with_outer(map(self.best, spec.outer)), merged)
 
     def best(self, size: Size) -> Size:
-        return self.best(self.known[size]) if size in self.known else size
+        if isinstance(size, Dim) and all(symbol in self.values for symbol in symbols(size)):
+            return int(evaluate(size, self.values))
+        return self.best(self.better[size]) if size in self.better else size
 
     def join(self, a: Size, b: Size) -> Size:
-        a, b = self.best(a), self.best(b)
-        merged = unify(a, b)
+        x, y = self.best(a), self.best(b)
+        merged = unify(x, y)
         if merged is None:
-            raise _Conflict(f"{a} is not {b}")
-        self.known.update({size: merged for size in (a, b) if size != merged})
+            raise _Conflict(f"{_described(a, x)} is not {_described(b, y)}")
+        self.better.update({size: merged for size in (x, y) if size != merged})
         return merged
+
+    def learn(self) -> None:
+        for size in self.better:
+            if isinstance(value := self.best(size), int) and (parts := linear(size - value)):
+                symbol, factor, constant = parts
+                self.values.setdefault(symbol, max(0, -constant // factor))
+
+
+def _described(size: Size, best: Size) -> str:
+    if isinstance(size, Dim) and isinstance(best, int):
+        return f"{size} (which is {best})"
+    return f"{size} (at most {bounds(size)[1]:g})" if any(s.short_of for s in symbols(size)) else str(size)
 
 
 def _combine(a: Tree, b: Tree, size: Callable[[Size, Size], Size]) -> Tree:

@@ -1,6 +1,7 @@
 """A dtype and a shape, and their text form."""
 
 import ast
+import keyword
 import operator
 import re
 from collections.abc import Iterable
@@ -49,6 +50,9 @@ class Spec:
             self.dtype, self.shape, self.levels = text.dtype, text.shape, text.levels
             return
         dtype, sizes = _split(text) if shape is None else (text, shape)
+        if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+            advice = "Write Spec('float32', (3, 4)), or Spec('float32[3, 4]')."
+            raise ArgumentError(f"a shape is a tuple of sizes, not {sizes!r}.", advice)
         scope = {} if scope is None else scope
         self.dtype = as_dtype(dtype)
         self.shape = tuple(as_size(size, scope) for size in sizes)
@@ -157,12 +161,14 @@ def as_size(size: Any, scope: Scope) -> Size:
 
 def _split(text: Any) -> tuple[str, list[str]]:
     parts = re.fullmatch(r"\s*(\w+)\s*\[(.*)\]\s*", text) if isinstance(text, str) else None
+    if hasattr(text, "spec"):
+        raise ArgumentError(f"{text!r} is not a spec.", "Pass its .spec instead.")
     if not parts:
         raise ArgumentError(
             f"{text!r} is not a spec.",
             "Write a dtype and a shape in one string: 'int64[]', 'float32[32, 32, 3]' or 'bytes[?]'.",
         )
-    return parts[1], re.split(r",(?![^(]*\))", parts[2]) if parts[2].strip() else []
+    return parts[1], re.split(r",(?![^(]*\))", parts[2].strip().removesuffix(",")) if parts[2].strip() else []
 
 
 def _parse_size(text: str, scope: Scope) -> Size:
@@ -182,6 +188,10 @@ def _parse_size(text: str, scope: Scope) -> Size:
                 return (minimum if name == "min" else maximum)(value(left), value(right))
         raise SyntaxError
 
+    if keyword.iskeyword(name := text.strip()) and name.islower():  # A feature may be called `class`.
+        return value(ast.Name(name))
+    if name == "...":
+        raise ArgumentError("a spec's rank is always known, so it has no `...`.", "Write ? for each axis.")
     try:
         return value(ast.parse(text.strip().replace("?", "None"), mode="eval").body)
     except (SyntaxError, ZeroDivisionError):

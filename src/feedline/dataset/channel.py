@@ -1,6 +1,8 @@
 """The waiting and waking behind `fl.Queue`. It knows nothing of specs."""
 
 import contextlib
+import copy
+import os
 import queue
 import threading
 import time
@@ -10,7 +12,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from feedline.core.errors import FeedlineError
+from feedline.core.errors import FeedlineError, StateError
 
 T = TypeVar("T")
 
@@ -26,10 +28,12 @@ class QueueTimeout(FeedlineError, TimeoutError, queue.Empty, queue.Full):
 
 
 class Channel(Generic[T]):
+    """A bounded buffer that knows when no more will come. With `rng`, it gives items in a random order."""
+
     def __init__(self, capacity: int, reserve: int, rng: np.random.Generator | None) -> None:
         self._capacity, self._reserve, self._rng = capacity, reserve, rng
         self._items: deque[T] = deque()
-        self._changed = threading.Condition()
+        self._condition, self._pid = threading.Condition(), os.getpid()
         self._producers: int | None = None  # How many are running. None until there has been one.
         self._wanted: list[int] = []  # By each waiting reader: more than fit may be asked for at once.
         self._closed = False
@@ -37,6 +41,20 @@ class Channel(Generic[T]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that the channel's threads run in."""
+        return os.getpid() != self._pid
+
+    @property
+    def _changed(self) -> threading.Condition:
+        if self.is_inherited:
+            raise StateError(
+                "this queue was made before a fork: it joins threads, not processes.",
+                "Make a queue in each process, or give each its own ds.shard(count, index).",
+            )
+        return self._condition
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:
@@ -65,30 +83,28 @@ class Channel(Generic[T]):
 
         with self._changed:
             if not self._changed.wait_for(has_room, timeout):
-                raise QueueTimeout(f"the queue stayed full for {timeout:g} s.")
+                raise QueueTimeout(f"the queue stayed full for {timeout:g} s.", "Is anything reading it?")
             self._check_open()
             self._items.append(item)
             self._changed.notify_all()
 
     def take(self, count: int, timeout: float | None, check: Callable[[], None] = lambda: None) -> list[T]:
         """`count` items at once, or the rest when no more will come."""
-        needed, deadline = (
-            count + self._reserve,
-            time.monotonic() + (float("inf") if timeout is None else timeout),
-        )
+        needed = count + self._reserve
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         with self._changed:
             self._wanted.append(needed)
             self._changed.notify_all()
             try:
                 while len(self._items) < needed and not self._closed and self._producers != 0:
                     if (left := deadline - time.monotonic()) <= 0:
-                        raise QueueTimeout(f"the queue did not have {count} to give within {timeout:g} s.")
+                        raise self._too_slow(count, timeout)
                     self._changed.wait(min(left, _POLL))
                     check()
             finally:
                 self._wanted.remove(needed)
             if self._failure and len(self._items) < count:
-                raise self._failure
+                raise _again(self._failure)
             if not self._items:
                 raise QueueClosed("the queue is empty, and is closed or its producers have ended.")
             self._changed.notify_all()
@@ -102,4 +118,21 @@ class Channel(Generic[T]):
 
     def _check_open(self) -> None:
         if self._closed:
-            raise QueueClosed("the queue is closed.") from self._failure
+            why = ", as a producer failed" if self._failure else ""
+            raise QueueClosed(f"the queue is closed{why}.") from self._failure
+
+    def _too_slow(self, count: int, timeout: float | None) -> QueueTimeout:
+        kept = f", and keeps {self._reserve} back for shuffling" if self._reserve else ""
+        return QueueTimeout(
+            f"the queue did not have {count} to give within {timeout:g} s: it holds {len(self)}{kept}.",
+            "" if self._producers else "Nothing feeds it. Call q.feed(ds), or q.close() after the last put.",
+        )
+
+
+def _again(failure: BaseException) -> BaseException:
+    """A reader's own copy. One shared error would gather every reader's frames, and keep them alive."""
+    if not isinstance(failure, FeedlineError):
+        return failure
+    again = copy.copy(failure)
+    again.__cause__ = failure.__cause__
+    return again

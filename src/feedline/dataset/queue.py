@@ -3,16 +3,17 @@
 import contextlib
 import itertools
 import threading
+import time
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from feedline.core import arguments, tree
 from feedline.core.chunk import Chunk, Places
 from feedline.core.elements import to_columns
-from feedline.core.errors import ArgumentError, DataError, ShapeError, public
+from feedline.core.errors import ArgumentError, DataError, FeedlineError, ShapeError, public
 from feedline.core.merge import merge_specs
 from feedline.core.origin import Origin
 from feedline.core.spec import as_specs
@@ -24,6 +25,8 @@ from feedline.dataset.stages import collation
 from feedline.runtime.handover import hand_over
 from feedline.runtime.parts import Part
 from feedline.runtime.stage import Demand, Stage
+
+_PATIENCE = 0.5  # Seconds to wait for the producers to end. One that is stuck in a user's function is left.
 
 
 class Queue:
@@ -52,15 +55,15 @@ class Queue:
     ) -> None:
         capacity = arguments.integer("capacity", capacity, 1)
         reserve = arguments.integer("min_after_dequeue", min_after_dequeue)
-        rng = (
-            np.random.default_rng(arguments.integer("seed", seed))
-            if arguments.flag("shuffle", shuffle)
-            else None
-        )
-        if reserve >= capacity or (reserve and rng is None):
+        shuffle, seed = arguments.flag("shuffle", shuffle), arguments.integer("seed", seed)
+        if reserve and not shuffle:
+            raise ArgumentError("min_after_dequeue is for a queue that shuffles.", "Pass shuffle=True too.")
+        if reserve >= capacity:
             raise ArgumentError(
-                f"min_after_dequeue needs shuffle=True, and must be below the capacity, {capacity}."
+                f"min_after_dequeue must be below the capacity, {capacity}, not {reserve}.",
+                "Such a queue could never give an element. Raise its capacity.",
             )
+        rng = np.random.default_rng(seed) if shuffle else None
         self._channel: Channel[_Item] = Channel(capacity, reserve, rng)
         self._contract = _Contract()
         if spec is not None:
@@ -81,13 +84,15 @@ class Queue:
             ShapeError: If its spec conflicts with the queue's, which is then left as it was.
         """
         spec, origin = stage_of(dataset, "feed").spec, Origin.here()
-        with self._channel.opening():
+        with self._channel.opening():  # Its lock also makes `feed` safe from several threads.
+            self._contract.merged_with(spec)  # Before `iter`, so that a refusal costs the dataset no epoch.
+            elements = iter(dataset)
+            args = (self._channel, self._contract, elements, spec, origin)
+            thread = threading.Thread(target=_produce, args=args, name="feedline-producer", daemon=True)
             self._contract.add(spec)
-        elements = iter(dataset)
-        args = (self._channel, self._contract, elements, spec, origin)
-        thread = threading.Thread(target=_produce, args=args, name="feedline-producer", daemon=True)
-        thread.start()
-        self._producers[:] = [each for each in self._producers if each[0].is_alive()] + [(thread, elements)]
+            thread.start()
+            running = [each for each in self._producers if each[0].is_alive()]
+            self._producers[:] = [*running, (thread, elements)]
         return self
 
     @public
@@ -99,10 +104,10 @@ class Queue:
             QueueTimeout: If there was no room in time.
             QueueClosed: If the queue is closed.
         """
-        spec = tree.map_leaves(spec_of, element) if self.spec is None else self.spec
-        origin = Origin.here()
-        (copy,) = hand_over(spec, _chunk([(element, None, origin)], spec))
-        self._channel.put((copy, self.spec, origin), _seconds(timeout))
+        timeout, known, origin = _seconds(timeout), self.spec, Origin.here()
+        spec = tree.map_leaves(spec_of, element) if known is None else known
+        (copy,) = hand_over(spec, self._contract.chunk([(element, None, origin)], spec))
+        self._channel.put((copy, known, origin), timeout)
 
     @public
     def get(self, timeout: float | None = None) -> Tree:
@@ -120,12 +125,13 @@ class Queue:
     def get_many(self, n: int, timeout: float | None = None) -> Tree:
         """Take `n` elements, stacked as one batch. The last batch may be short. A timeout takes none."""
         n = arguments.integer("n", n, 1)
-        collate = None if self.spec is None else collation.stacked(self.spec, n, n, None)
+        if self.spec is not None:
+            collation.stacked(self.spec, n, n, None)  # If it refuses, no element is lost.
         items = self._channel.take(n, _seconds(timeout))
-        spec = tree.map_leaves(spec_of, items[0][0]) if collate is None else self.spec
-        collate = collate or collation.stacked(spec, n, n, None)
-        leaves = frozenset(range(len(tree.leaves(spec))))
-        return hand_over(collate.spec, collate(_chunk(items, spec), leaves, np.array([len(items)])))[0]
+        spec = tree.map_leaves(spec_of, items[0][0]) if self.spec is None else self.spec
+        collate, leaves = collation.stacked(spec, n, n, None), frozenset(range(len(tree.leaves(spec))))
+        batch = collate(self._contract.chunk(items, spec), leaves, np.array([len(items)]))
+        return hand_over(collate.spec, batch)[0]
 
     @public
     def dataset(self) -> Dataset:
@@ -140,10 +146,22 @@ class Queue:
         """Stop the producers. Readers get what is already in the queue, and then end."""
         _shut_down(self._channel, self._producers)
 
-    def __iter__(self) -> Iterator[Tree]:
-        with contextlib.suppress(QueueClosed):
-            while True:
-                yield self.get()
+    def __iter__(self) -> "Queue":
+        return self
+
+    @public
+    def __next__(self) -> Tree:
+        try:
+            return self.get()
+        except QueueClosed:
+            raise StopIteration from None
+
+    @public
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(
+            "a queue joins threads, and cannot be pickled or sent to another process.",
+            "Send each process its own ds.shard(count, index) instead.",
+        )
 
     def __len__(self) -> int:
         return len(self._channel)
@@ -169,23 +187,36 @@ class _Contract:
         self._claims: list[tuple[Tree, Origin]] = []
 
     def add(self, spec: Tree) -> None:
-        here = Origin.here()
+        merged = self.merged_with(spec)
+        self._claims.append((spec, Origin.here()))
+        self.spec = merged
+
+    def merged_with(self, spec: Tree) -> Tree:
         try:
-            self.spec = merge_specs(*(each for each, _ in self._claims), spec)
+            return merge_specs(*(each for each, _ in self._claims), spec)
         except ShapeError as error:
             culprits = [claim for claim in self._claims if _conflicts(claim[0], spec)] or self._claims
-            others = "".join(f"The queue has {each} from:\n  {origin}\n" for each, origin in culprits)
-            problem = f"this producer gives {spec}, which does not fit the queue: {error.problem}"
+            problem = f"this producer does not fit the queue: {error.problem}"
             advice = error.advice or "Give them one spec in a map, or use two queues."
-            raise ShapeError(problem, others + advice, origin=here) from None
-        self._claims.append((spec, here))
+            raise ShapeError(problem, f"It gives {spec}.\n{_cited(culprits)}\n{advice}") from None
 
     def check(self, item: _Item) -> Tree:
         """Hold an item to the spec as it is now, and return that spec."""
         spec = self.spec
         if spec is not None and item[1] != spec:
-            _chunk([item], spec)
+            self.chunk([item], spec)
         return spec
+
+    def chunk(self, items: list[_Item], spec: Tree, position: int = 0) -> Chunk:
+        try:
+            columns = to_columns([element for element, *_ in items], spec)
+        except DataError as error:
+            error.problem = f"this producer's element does not fit the queue: {error.problem}"
+            error.origin, error.row = items[error.row or 0][2], None
+            others = [claim for claim in self._claims if claim[1] is not error.origin]
+            error.advice = f"{_cited(others)}\n{error.advice}".strip()
+            raise
+        return Chunk(columns, Places.numbered(position + np.arange(len(items))))
 
 
 class _Drain(Stage):
@@ -195,11 +226,12 @@ class _Drain(Stage):
         self.lose_random_access()
 
     def stream(self, demand: Demand) -> Iterator[Part]:
+        channel, contract = self._queue._channel, self._queue._contract
         with contextlib.suppress(QueueClosed):
             for position in itertools.count():
-                (item,) = self._queue._channel.take(1, None, demand.run.check)
-                self._queue._contract.check(item)
-                yield Part.holding(_chunk([item], self.spec, position))
+                (item,) = channel.take(1, None, demand.run.check)
+                contract.check(item)
+                yield Part.holding(contract.chunk([item], self.spec, position))
 
 
 def _produce(channel: Channel[_Item], contract: _Contract, elements: Any, spec: Tree, origin: Origin) -> None:
@@ -212,17 +244,14 @@ def _produce(channel: Channel[_Item], contract: _Contract, elements: Any, spec: 
         pass
     except BaseException as error:
         failure = error
+        if isinstance(error, FeedlineError) and error.origin != origin:
+            error.advice = f"{error.advice}\nIt stopped the queue's producer:\n  {origin}".strip()
     channel.producer_ended(failure)
 
 
-def _chunk(items: list[_Item], spec: Tree, position: int = 0) -> Chunk:
-    try:
-        columns = to_columns([element for element, *_ in items], spec)
-    except DataError as error:
-        error.problem = f"this producer's element does not fit the queue: {error.problem}"
-        error.origin, error.row = items[error.row or 0][2], None
-        raise
-    return Chunk(columns, Places.numbered(position + np.arange(len(items))))
+def _cited(claims: list[tuple[Tree, Origin]]) -> str:
+    """Who says what the queue holds. Producers that one line added in a loop are cited once."""
+    return "\n".join(dict.fromkeys(f"The queue has {spec} from:\n  {origin}" for spec, origin in claims))
 
 
 def _conflicts(a: Tree, b: Tree) -> bool:
@@ -237,8 +266,12 @@ def _seconds(timeout: Any) -> float | None:
 
 
 def _shut_down(channel: Channel[_Item], producers: list[tuple[threading.Thread, Any]]) -> None:
+    if channel.is_inherited:
+        return
     channel.close()
-    for thread, elements in list(producers):
+    for _, elements in list(producers):
         elements.close()
+    deadline = time.monotonic() + _PATIENCE
+    for thread, _ in list(producers):
         if thread is not threading.current_thread():
-            thread.join(0.5)
+            thread.join(max(0, deadline - time.monotonic()))

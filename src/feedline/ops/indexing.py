@@ -88,6 +88,11 @@ class Entry(Op):
 @implements(operator.getitem)
 def getitem(x: Any, index: Any) -> Tensor:
     x, index = as_tensor(x), index if isinstance(index, tuple) else (index,)
+    if names := [entry for entry in index if isinstance(entry, str)]:
+        raise OutOfRangeError(
+            f"cannot look up {names[0]!r} in {x.spec}, which is an array and not a dict.",
+            "ds.spec shows what an element is. To keep the names, return a dict from the map before.",
+        )
     if any(map(_is_advanced, index)):
         from feedline.ops.gather import advanced_index  # It calls back for its slices.
 

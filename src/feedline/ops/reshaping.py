@@ -19,6 +19,7 @@ from feedline.graph.trace import apply, as_tensor, implements
 from feedline.ops.checks import as_sequence
 
 _ADVICE = "Check the sizes, and the dtype that the bytes are decoded as."
+_BYTES_ADVICE = "A byte string is one value. Decode it first: fl.decode_raw(x, 'uint8').reshape(...)"
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,18 @@ class Reshape(Op):
 
     def infer(self, x: Node, *sizes: Node) -> Spec:
         total, given = math.prod(x.spec.shape), math.prod(size for size in self.shape if size != -1)
+        advice = _BYTES_ADVICE if x.spec.is_bytes and not x.spec.rank else _ADVICE
         if -1 not in self.shape:
             if dim.equal(total, given) is False:
                 problem = f"cannot reshape {x.spec} to {list(self.shape)}: {total} values are not {given}."
-                raise ShapeError(problem, _ADVICE)
+                raise ShapeError(problem, advice)
+            dim.refuse_fixed_batch(total, given)
             return Spec(x.spec.dtype, self.shape)
         if given == 0 or dim.equal(total % given, 0) is False:
             problem = (
                 f"cannot reshape {x.spec} to {list(self.shape)}: {given} does not divide {total} values."
             )
-            raise ShapeError(problem, _ADVICE)
+            raise ShapeError(problem, advice)
         return Spec(x.spec.dtype, [total // given if size == -1 else size for size in self.shape])
 
     def run(self, x: Column, *sizes: Column) -> Column:

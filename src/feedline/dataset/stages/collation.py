@@ -1,5 +1,6 @@
 """The ways to make one batch of several elements: stacked, padded or ragged."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -74,7 +75,7 @@ def ragged(specs: Tree, batch: Size) -> Collation:
     def leaf(number: int, spec: Spec) -> Leaf:
         if spec.is_static:
             return Leaf(spec.with_outer([batch, *spec.outer]), number, _stack)
-        return Leaf(spec.nested_in(batch), number, lambda column, counts, real: group(nest(column), counts))
+        return Leaf(spec.nested_in(batch), number, _nest)
 
     return Collation(tree.like(specs, (leaf(*each) for each in enumerate(tree.leaves(specs)))))
 
@@ -89,24 +90,29 @@ def padded(specs: Tree, batch: Size, shapes: Tree, fill: Tree, lengths_key: str 
         return fresh if size == VARIES else longest.setdefault(size, fresh)
 
     def leaf(number: int, name: str, spec: Spec, shape: Any, value: Any) -> Leaf:
-        shape, value = _target_shape(name, spec, shape), fill_value(0 if value is None else value, spec)
+        shape = _target_shape(name, spec, shape)
         result = Spec(spec.dtype, [batch, *map(padded_size, spec.shape, shape)])
         if result.shape[1:] == spec.shape:
             return Leaf(result, number, _stack)
-        return Leaf(
-            result, number, lambda column, counts, real: pad_groups(column, spec, counts, shape, value)
-        )
+        try:
+            value = fill_value(0 if value is None else value, spec)
+        except ArgumentError as error:
+            if isinstance(specs, dict):
+                error.advice += f"\nOr give each leaf its own: fill={{{name!r}: ...}}"
+            raise
+        return Leaf(result, number, functools.partial(_pad, spec, shape, value))
 
     flat = tree.leaves(specs)
-    if not isinstance(fill, dict | tuple):  # One number for all leaves is not meant for the strings.
-        fill = tree.like(
-            specs, [fill if s.rank and s.is_bytes == isinstance(fill, bytes | str) else 0 for s in flat]
-        )
+    if not isinstance(fill, dict | tuple):
+        fill = arguments.scalar("fill", fill)
+        # One number for all leaves is not meant for the strings, nor one string for the numbers.
+        meant = [spec.rank and spec.is_bytes == isinstance(fill, bytes | str) for spec in flat]
+        fill = tree.like(specs, [fill if each or not any(meant) else 0 for each in meant])
     given = _per_leaf("shapes", shapes, specs), _per_leaf("fill", fill, specs)
     leaves = tree.like(specs, map(leaf, range(len(flat)), tree.names(specs), flat, *given))
     if lengths_key is not None:
         leaves = with_key(leaves, lengths_key, _lengths(specs, batch), "lengths_key", "lengths_key")
-    fills = str([np.asarray(each or 0).tolist() for each in given[1]])
+    fills = str([0 if each is None else np.asarray(each).tolist() for each in given[1]])
     return Collation(leaves, fills=fills, shape_is_shared=bool(longest) or any(s.is_nested for s in flat))
 
 
@@ -124,16 +130,26 @@ def _stack(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Colum
     return group(column, counts)
 
 
+def _nest(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
+    return group(nest(column), counts)
+
+
+def _pad(
+    spec: Spec, shape: Any, fill: np.ndarray, column: Column, counts: np.ndarray, real: np.ndarray | None
+) -> Column:
+    return pad_groups(column, spec, counts, shape, fill)
+
+
+def _length(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
+    return group(DenseColumn(column.shapes[:, 0].copy()), counts)
+
+
 def _mask(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
     return group(DenseColumn(np.ones(counts.sum(), bool) if real is None else real), counts)
 
 
 def _lengths(specs: Tree, batch: Size) -> Tree:
     """The length before padding: one leaf if the elements have one length, else a dict with each one's."""
-
-    def lengths(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
-        return group(DenseColumn(column.shapes[:, 0].copy()), counts)
-
     named = list(enumerate(zip(tree.names(specs), tree.leaves(specs), strict=True)))
     found = [
         (i, name, spec.shape[0]) for i, (name, spec) in named if spec.rank and isinstance(spec.shape[0], Dim)
@@ -141,13 +157,13 @@ def _lengths(specs: Tree, batch: Size) -> Tree:
     found = found or [(i, name, spec.shape[0]) for i, (name, spec) in named if spec.rank]
     if not found:
         raise ShapeError(f"lengths_key has no length to give: {specs} holds only scalars.")
-    leaves = {name: Leaf(Spec("int64", [batch]), number, lengths) for number, name, _ in found}
+    leaves = {name: Leaf(Spec("int64", [batch]), number, _length) for number, name, _ in found}
     return leaves[found[0][1]] if len({size for *_, size in found}) == 1 else leaves
 
 
 def _per_leaf(argument: str, given: Tree, specs: Tree) -> list[Any]:
     """What `given` holds for each leaf of `specs`. A dict may leave keys out: they get None."""
-    if isinstance(specs, Spec):
+    if isinstance(specs, Spec) and not isinstance(given, dict):
         return [given]
     if given is None:
         return [None] * len(tree.leaves(specs))
@@ -166,10 +182,7 @@ def _target_shape(name: str, spec: Spec, shape: Any) -> tuple[int | None, ...]:
         shape = Spec(shape).shape
     if shape is None or not (isinstance(shape, tuple | list) or np.ndim(shape)):
         shape = [shape, *[None] * spec.rank][: max(spec.rank, shape is not None)]
-    sizes = [
-        None if size is None or isinstance(size, Dim) else arguments.integer(f"a size of {name!r}", size)
-        for size in shape
-    ]
+    sizes = [None if size is None or isinstance(size, Dim) else _target_size(name, size) for size in shape]
     if len(sizes) != spec.rank or any(
         b is not None and isinstance(a, int) and a > b for a, b in zip(spec.shape, sizes, strict=True)
     ):
@@ -180,8 +193,23 @@ def _target_shape(name: str, spec: Spec, shape: Any) -> tuple[int | None, ...]:
     return tuple(sizes)
 
 
+def _target_size(name: str, size: Any) -> int:
+    try:
+        return arguments.integer(f"a size of {name!r} in shapes", size)
+    except ArgumentError as error:
+        error.advice = "Give a number for each axis, or None for the longest in the batch."
+        raise
+
+
 def _cannot_batch(name: str, spec: Spec, size: int) -> ShapeError:
     unknowns = list(dict.fromkeys(symbol for length in spec.outer for symbol in symbols(length)))
+    if short := next((symbol for symbol in unknowns if symbol.short_of), None):
+        return ShapeError(
+            f"cannot batch {name!r}: {spec} is a batch already, and the last one can be short.",
+            f"It is batched here:\n  {short.origin}\n"
+            f"Batch only once or, for batches of batches, write ds.batch({short.short_of}, "
+            "drop_remainder=True) there.",
+        )
     lines = []
     for origin in dict.fromkeys(symbol.origin for symbol in unknowns):
         here = [symbol for symbol in unknowns if symbol.origin == origin]
