@@ -3,50 +3,62 @@
 Fresh memory costs a page fault every 4 KB, which is more than filling it does.
 """
 
+import contextlib
 import math
+import mmap
+import time
 import weakref
+from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
 
 _SMALLEST = 128 << 10  # Below this, malloc recycles well enough.
-_IDLE_LIMIT = 512 << 20
-_ALIGNMENT = 64  # A cache line, and what JAX needs to use a buffer in place.
+_STEPS = 4  # Sizes of block to each doubling.
+_IDLE_SECONDS = 2.0  # A block that nothing has wanted for this long goes back to the system.
 
-# Oldest first. Finalizers run at any moment, so this takes no lock: each dict operation is atomic.
-_idle: dict[int, np.ndarray] = {}
+# Arrays die at any moment, on any thread, so there is no lock: each step on these is atomic.
+_idle: dict[int, deque[tuple[float, mmap.mmap]]] = defaultdict(deque)  # By size class, oldest first.
+_leases: dict[int, tuple[weakref.ref, int, mmap.mmap]] = {}
+_swept = [0.0]
 
 
 def empty(shape: tuple[int, ...] | int, dtype: Any) -> np.ndarray:
     """Like `np.empty`. The memory is reused only after the array and all its views are gone."""
-    size = (math.prod(shape) if isinstance(shape, tuple) else int(shape)) * np.dtype(dtype).itemsize
+    size = int(math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     if size < _SMALLEST:
         return np.empty(shape, dtype)
-    block = _take(int(size))
-    # Views of `lease` keep it alive, because its own base is a memoryview rather than an array.
-    lease = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(lease, _give_back, block).atexit = False
+    size_class, block = _take(math.ceil(math.log2(size + 1) * _STEPS))
+    # Views of `lease` keep it alive, because its own base is not an array.
+    lease = np.frombuffer(block, np.uint8, size)
+    watch = weakref.ref(lease, _give_back)
+    _leases[id(watch)] = watch, size_class, block
     return lease.view(dtype).reshape(shape)
 
 
-def release() -> None:
-    """Return the idle memory to the system."""
-    _idle.clear()
+def _take(size_class: int) -> tuple[int, mmap.mmap]:
+    for each in range(size_class, size_class + _STEPS):
+        if _idle[each]:
+            with contextlib.suppress(IndexError):  # Another thread was quicker.
+                return each, _idle[each].pop()[1]  # The newest is the likeliest to be in the CPU's cache.
+    size = math.ceil(2 ** (size_class / _STEPS))
+    try:
+        # Straight from the system: malloc's heaps would fragment, and keep what is freed.
+        block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError(f"cannot allocate {size:,} bytes") from None
+    with contextlib.suppress(AttributeError, OSError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return size_class, block
 
 
-def _take(size: int) -> np.ndarray:
-    for key, block in reversed(_idle.copy().items()):  # The newest is the likeliest to be in the CPU's cache.
-        if size <= block.size <= 2 * size and _idle.pop(key, None) is not None:
-            return block
-    capacity = size + size // 8  # Room for the next request to be a little larger.
-    block = np.empty(capacity + _ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % _ALIGNMENT :][:capacity]
-
-
-def _give_back(block: np.ndarray) -> None:
-    _idle[id(block)] = block
-    held = 0
-    for key, each in reversed(_idle.copy().items()):
-        held += each.size
-        if held > _IDLE_LIMIT and each is not block:
-            _idle.pop(key, None)
+def _give_back(watch: weakref.ref) -> None:
+    _, size_class, block = _leases.pop(id(watch))
+    now = time.monotonic()
+    _idle[size_class].append((now, block))
+    if now - _swept[0] > _IDLE_SECONDS / 4:
+        _swept[0] = now
+        for blocks in list(_idle.values()):
+            with contextlib.suppress(IndexError):
+                while now - blocks[0][0] > _IDLE_SECONDS:
+                    blocks.popleft()

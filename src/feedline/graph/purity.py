@@ -117,6 +117,6 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def _is_users(fn: FunctionType) -> bool:
-    return not fn.__code__.co_filename.startswith(_INSTALLED) and not str(fn.__module__).startswith(
-        "feedline."
-    )
+    return not fn.__code__.co_filename.startswith(_INSTALLED) and not str(
+        fn.__globals__.get("__name__")
+    ).startswith("feedline.")

@@ -12,6 +12,7 @@ from typing import Any
 # Python's default, 5 ms, is longer than a whole task.
 _SWITCH_INTERVAL = 2e-5
 _PATIENCE = 0.5  # Seconds to wait for threads to end. One that is stuck in a user's function is left behind.
+_CANCELLED = object()
 
 
 class Stopped(BaseException):
@@ -38,9 +39,9 @@ class Task:
         except IndexError:
             return
         try:
-            if cancel:
-                raise Stopped
-            self._result = call()
+            self._result = _CANCELLED if cancel else call()
+        except Stopped:  # Not kept: its traceback would hold the pipeline's memory in a cycle.
+            self._result = _CANCELLED
         except BaseException as error:
             self._error = error
         finally:
@@ -50,6 +51,8 @@ class Task:
         """Wait for the result, and hand it over: the task keeps no reference to it."""
         with self._running:
             result, self._result = self._result, None
+        if result is _CANCELLED:
+            raise Stopped
         if self._error:
             raise self._error
         return result

@@ -144,6 +144,8 @@ class Run:
                     tasks.put(self.pool.submit(functools.partial(compute, part, time.perf_counter() - start)))
                     waiting += 1
                 tasks.put(None)
+            except Stopped:
+                tasks.put(None)
             except BaseException as error:
                 tasks.put(error)
             finally:
@@ -163,6 +165,7 @@ class Run:
             for outcome in self.meter.timed_steps(WAITING, iter(receive, None)):
                 taken.put(True)
                 yield outcome
+            self.check()  # A stream that was stopped must not pass for one that ended.
         finally:
             taken.put(False)
             self._feeds.discard(taken)

@@ -113,11 +113,11 @@ def test_damage_below_the_crop_fails_alike(ending):
         assert (caught.value.row, caught.value.feature) == (1, "image")
 
 
-def test_memory_is_that_of_one_image():
+def test_memory_is_that_of_one_image(monkeypatch):
     _, fused = programs(train)
     files = [encoded(600, 600, quality=1)] * 32
     run(fused, files[:1])
-    buffers.release()
+    monkeypatch.setattr(buffers, "_SMALLEST", 1 << 60)  # Recycled memory is hidden from tracemalloc.
     tracemalloc.start()
     run(fused, files)
     _, peak = tracemalloc.get_traced_memory()

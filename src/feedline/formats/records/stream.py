@@ -135,7 +135,7 @@ class _Reader(threading.Thread):
                     if self.stop.is_set():
                         break
         except Exception as error:
-            end = error
+            end = None if self.stop.is_set() else error  # Untaken, its traceback would hold the blocks.
         self._put(end)
 
     def take(self) -> Block | Exception | None:
