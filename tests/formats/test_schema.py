@@ -7,7 +7,8 @@ import pytest
 import feedline as fl
 from feedline.core.dim import symbols
 from feedline.formats import inference
-from feedline.formats.schema import Feature, Schema
+from feedline.formats.declaration import Feature
+from feedline.formats.schema import Schema
 from tests.formats.protos import (
     entry,
     example,
@@ -77,7 +78,7 @@ def test_a_wide_table_with_keys_in_any_order():
     [
         ("uint8[]", 3, ints(255), [255, 3]),
         ("bool[2]", True, ints(0, 1), [[False, True], [True, True]]),
-        ("uint64[]", 2**64 - 1, ints(1), [1, 2**64 - 1]),
+        ("uint64[]", 2**64 - 1, ints(-2), [2**64 - 2, 2**64 - 1]),
         ("float64[]", 0.1, floats(0.5), [0.5, 0.1]),
         ("float32[2, 1]", [[1], [2]], floats(3, 4), [[[3], [4]], [[1], [2]]]),
         ("float32[boxes, 2]", [], floats(1, 2, 3, 4), [[[1, 2], [3, 4]], []]),
@@ -102,7 +103,7 @@ def test_shapes_dtypes_and_defaults(spec, default, stored, wanted):
         ({"label": "int64[]"}, example(label=ints(1, 2)), r"(?s)has 2 values, not 1.*'int64\[\?\]'"),
         ({"label": "int64[]"}, example(label=floats(1)), r"(?s)stores it as float32.*'float32\[\]'"),
         ({"label": "int8[]"}, example(label=ints(128)), "int8 cannot hold its value 128"),
-        ({"label": "uint64[?]"}, example(label=ints(1, -1)), "uint64 cannot hold its value -1"),
+        ({"label": "uint32[?]"}, example(label=ints(1, -1)), "uint32 cannot hold its value -1"),
         ({"label": "int64[]"}, feature_lists(label=[ints(1)]), "Declare it in feature_lists"),
     ],
 )
@@ -158,6 +159,7 @@ def test_feature_lists():
         ({"x": "uint8[h, w]"}, None, "cannot tell the 2 unknown sizes"),
         ({"x": "int64[?, *]"}, None, "Declare it in feature_lists"),
         ({"x": "int64[2*n]"}, None, "cannot be arithmetic"),
+        ({"x": "complex64[]"}, None, "no list in a record holds complex64"),
         (None, {"x": "int64[]"}, "lacks the first axis"),
         (None, {"x": "int64[?, ?]"}, r"write 'int64\[steps, \*\]'"),
         ({"x": "int64[]"}, {"x": "int64[?]"}, "in both features and feature_lists"),
@@ -199,15 +201,15 @@ def test_the_rules_of_inference(tmp_path):
     save(tmp_path / "records", payloads)
     ds = fl.read_tfrecords(tmp_path)
     assert ds.spec == {
-        "one": "int64[]", "three": "float32[3]", "never": "bytes[?]", "empty": "int64[?]", "varies": "bytes[?]",
-        "rare": "int64[?]", "one_list": "int64[steps]", "rows": "float32[steps, *]",
+        "one": "int64[]", "three": "float32[3]", "never": "bytes[?]", "empty": "int64[?]",
+        "varies": "bytes[?]", "rare": "int64[?]", "one_list": "int64[steps]", "rows": "float32[steps, *]",
     }  # fmt: skip
     assert [(e["rare"].tolist(), e["one_list"].tolist()) for e in ds] == [([4], [1]), ([], [])]
     assert fl.read_tfrecords(tmp_path, ["rare", "rows"]).spec == {
         "rare": "int64[?]",
         "rows": "float32[steps, *]",
     }
-    with pytest.raises(fl.ShapeError, match="no feature 'thre'. Did you mean 'three'"):
+    with pytest.raises(fl.ShapeError, match=r"no feature 'thre'\. Did you mean 'three'"):
         fl.read_tfrecords(tmp_path, ["thre"])
 
 

@@ -74,40 +74,76 @@ CASES = {
     "zlib": (tensor("bool", 2, encoding="zlib"), strings(zlib.compress(b"\1\0")), "bool[2]", [True, False]),
     "stored shape": (
         tensor("int16", -1, -1, encoding="bytes"),
-        {"x/value": strings(raw([1, 2], "i2")), "x/shape": ints(2, 1)}, "int16[?, ?]", [[1], [2]],
+        {"x/value": strings(raw([1, 2], "i2")), "x/shape": ints(2, 1)},
+        "int16[?, ?]",
+        [[1], [2]],
     ),
     "sequence of stored shapes": (
         sequence(tensor("uint8", -1, -1, encoding="bytes")),
-        {"x/value": strings(b"\1\2", b"\3"), "x/shape": ints(1, 2, 1, 1)}, "uint8[?, *, *]", [[[1, 2]], [[3]]],
+        {"x/value": strings(b"\1\2", b"\3"), "x/shape": ints(1, 2, 1, 1)},
+        "uint8[?, *, *]",
+        [[[1, 2]], [[3]]],
     ),
     "fixed sequence": (sequence({"text": {}}, 2), strings(b"a", b""), "bytes[2]", [b"a", b""]),
     "boxes": (sequence({"boundingBox": {}}), floats(0, 0, 1, 1), "float32[?, 4]", [[0, 0, 1, 1]]),
-    "nested": (sequence(sequence({"text": {}})), ragged(strings(b"a", b"b"), [0, 2]), "bytes[?, *]", [[], [b"a", b"b"]]),
+    "nested": (
+        sequence(sequence({"text": {}})),
+        ragged(strings(b"a", b"b"), [0, 2]),
+        "bytes[?, *]",
+        [[], [b"a", b"b"]],
+    ),
     "nested twice": (
         sequence(sequence(sequence(tensor("int32", 2)))),
-        ragged(ints(1, 2, 3, 4), [2, 1], [1, 0, 1]), "int32[?, *, *, 2]", [[[[1, 2]], []], [[[3, 4]]]],
+        ragged(ints(1, 2, 3, 4), [2, 1], [1, 0, 1]),
+        "int32[?, *, *, 2]",
+        [[[[1, 2]], []], [[[3, 4]]]],
     ),
-    "nested pairs": (sequence(sequence(tensor("int32"), 2)), ragged(ints(1, 2), [2]), "int32[?, 2]", [[1, 2]]),
+    "nested pairs": (
+        sequence(sequence(tensor("int32"), 2)),
+        ragged(ints(1, 2), [2]),
+        "int32[?, 2]",
+        [[1, 2]],
+    ),
     "audio": (tensor("int64", -1, kind="audio"), ints(1, 2), "int64[?]", [1, 2]),
     "image": (image(-1, -1, 3), strings(png(PIXELS)), "uint8[height, width, 3]", PIXELS.tolist()),
-    "16 bits": (image(1, 1, 1, dtype="uint16"), strings(png(np.array([[999]], "u2"))), "uint16[1, 1, 1]", [[[999]]]),
-    "float image": (image(1, 2, 1, dtype="float32"), strings(png(DEPTH.view("u1"))), "float32[1, 2, 1]", DEPTH.tolist()),
+    "16 bits": (
+        image(1, 1, 1, dtype="uint16"),
+        strings(png(np.array([[999]], "u2"))),
+        "uint16[1, 1, 1]",
+        [[[999]]],
+    ),
+    "float image": (
+        image(1, 2, 1, dtype="float32"),
+        strings(png(DEPTH.view("u1"))),
+        "float32[1, 2, 1]",
+        DEPTH.tolist(),
+    ),
     "no frames": (sequence(image(2, 4, 3)), strings(), "uint8[?, 2, 4, 3]", []),
     "frames of any size": (
         sequence(image(-1, -1, 3)),
-        strings(png(PIXELS), png(PIXELS[:1])), "uint8[?, *, *, 3]", [PIXELS.tolist(), PIXELS[:1].tolist()],
+        strings(png(PIXELS), png(PIXELS[:1])),
+        "uint8[?, *, *, 3]",
+        [PIXELS.tolist(), PIXELS[:1].tolist()],
     ),
     "video": (
-        tensor("uint8", -1, -1, -1, 3, kind="video"), strings(png(PIXELS)), "uint8[?, height, width, 3]", [PIXELS.tolist()],
+        tensor("uint8", -1, -1, -1, 3, kind="video"),
+        strings(png(PIXELS)),
+        "uint8[?, height, width, 3]",
+        [PIXELS.tolist()],
     ),
     "legacy sequence": (
         legacy("Sequence", {"feature": legacy("Tensor", {"shape": [2], "dtype": "bool"}), "length": None}),
-        ints(1, 0), "bool[?, 2]", [[True, False]],
+        ints(1, 0),
+        "bool[?, 2]",
+        [[True, False]],
     ),
     "legacy proto": (
-        legacy("Tensor", json.dumps(tensor("int16", 1)["tensor"])) | {"proto_cls": "TensorFeature"}, ints(5), "int16[1]", [5],
+        legacy("Tensor", json.dumps(tensor("int16", 1)["tensor"])) | {"proto_cls": "TensorFeature"},
+        ints(5),
+        "int16[1]",
+        [5],
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("feature", "stored", "spec", "wanted"), CASES.values(), ids=CASES)
@@ -121,7 +157,7 @@ def test_each_kind_of_feature(tmp_path, feature, stored, spec, wanted):
 @pytest.mark.parametrize(
     ("case", "bad", "message"),
     [
-        ("uint64", {"x": ints(1, 2, 3, 4)}, "another number"),
+        ("uint64", {"x": ints(1, 2, 3, 4)}, "has 4 values, not 2"),
         ("bytes", {"x": strings(b"abc")}, "not a whole number of values"),
         ("zlib", {"x": strings(zlib.compress(bytes(1 << 20)))}, "holds more than 2 bytes"),
         ("stored shape", {"x/value": strings(b"ab"), "x/shape": ints(2, 2)}, "do not fill its shape"),

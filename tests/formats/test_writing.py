@@ -61,7 +61,7 @@ def test_every_dtype_and_shape_comes_back_bit_for_bit(tmp_path, as_dataset):
             return rng.random(shape) < 0.5
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         values = np.frombuffer(rng.bytes(size), dtype).reshape(shape)
-        return np.where(values == values, values, values.dtype.type(np.inf if dtype[0] in "fc" else 0))
+        return np.where(np.isnan(values), values.dtype.type(np.inf if dtype[0] in "fc" else 0), values)
 
     def shapes(n):
         return {
@@ -221,7 +221,8 @@ def test_a_writer_killed_at_any_step_leaves_the_old_data_or_an_error(tmp_path):
                 os.wait()
                 continue
             steps = iter(range(99))
-            sys.addaudithook(lambda event, _: event in ("os.rename", "os.remove") and next(steps) == step and os._exit(9))
+            changes = ("os.rename", "os.remove")
+            sys.addaudithook(lambda event, _: event in changes and next(steps) == step and os._exit(9))
             fl.write_tfrecords(path, [{"x": -n} for n in range(10)], shards=3)
     """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=200)
@@ -307,6 +308,7 @@ def test_declared_features_are_exact_too(tmp_path):
         ([{"a": {"b": 1}, "a/b": 2}], "two features would be stored under the key 'a/b'"),
         ([{1: 2}], "name must be a string, not 1"),
         ({"a": [1, 2]}, "fl.from_arrays"),
+        (fl.range(3).repeat(), "never ends"),
     ],
 )
 def test_bad_elements_are_named(tmp_path, elements, message):

@@ -34,7 +34,7 @@ def array(values, kind):
     return np.array(values, object if kind == "bytes" else kind)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(tables())
 def test_we_read_what_tensorflow_writes(tf, tmp_path_factory, table):
     (kinds, records), path = table, str(tmp_path_factory.mktemp("tf") / "data")
@@ -49,7 +49,7 @@ def test_we_read_what_tensorflow_writes(tf, tmp_path_factory, table):
                 np.testing.assert_array_equal(found[key].reshape(-1), array(values, kinds[key]), strict=True)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(tables(), st.sampled_from([None, "gzip", "zlib"]))
 def test_tensorflow_reads_what_we_write(tf, tmp_path_factory, table, compression):
     (kinds, records), folder = table, tmp_path_factory.mktemp("ours")

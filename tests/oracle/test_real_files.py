@@ -68,7 +68,7 @@ def decoded(tf, stored, like):
     ("name", "split", "specs"),
     [
         ("mnist", "test", {"image": "uint8[28, 28, 1]", "label": "int64[]"}),
-        ("squad", "validation", {"answers/text": "bytes[3]", "id": "bytes[]"}),
+        ("squad", "validation", {"answers/text": "bytes[?]", "id": "bytes[]"}),
         ("cifar_generated", "train", {"image": "uint8[32, 32, 3]", "id": "bytes[]"}),
         ("cifar_generated", "test", {"label": "int64[]"}),
         (
@@ -103,6 +103,6 @@ def test_class_names(shared):
 
 def test_a_folder_with_only_metadata(shared):
     ds = fl.read_tfds(shared / "tfds" / "bridge_metadata_only", "train")
-    assert ds.spec["steps"]["observation"]["image_0"] == "uint8[steps, 256, 256, 3]"
+    assert ds.spec["steps"]["observation"]["image_0"] == "uint8[steps, 64, 64, 3]"
     with pytest.raises(fl.DataError, match=r"missing: 'bridge_dataset-train\.tfrecord-00000-of-"):
         ds.first()

@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-
 from feedline.core import arguments, tree
 from feedline.core.errors import ArgumentError, DataError, public
 from feedline.core.text import counted, listing
 from feedline.core.tree import Tree
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.sources import read_tfrecords
+from feedline.formats.grouping import known_sizes
 from feedline.formats.schema import Schema
 from feedline.formats.tfds.features import class_names, features_of
 from feedline.formats.tfds.info import Folder, Slice, slices, splits_of
@@ -81,9 +81,9 @@ def _decoded(features: Tree, record: Mapping[str, Any]) -> Tree:
     def value(leaf: Leaf) -> Any:
         if not _is_traced(leaf):
             return record[leaf.key]
-        *sides, channels = leaf.member.shape
+        *sides, channels = known_sizes(leaf.member.shape)
         pixels = image.decode(record[leaf.key], channels, dtype=leaf.member.dtype)
-        known = [size if isinstance(size, int) else None for size in sides]
+        known = [None if size < 0 else size for size in sides]
         return (
             ensure_shape(pixels, [*[None] * len(leaf.sequences), *known, channels]) if any(known) else pixels
         )
@@ -104,9 +104,9 @@ def _nested(flat: Mapping[str, Any]) -> Tree:
 
 
 def _raise_missing(absent: list[str], total: int) -> NoReturn:
-    names = listing(map(os.path.basename, absent), 4)
+    names, verb = listing(map(os.path.basename, absent), 4), "is" if len(absent) == 1 else "are"
     raise DataError(
-        f"{len(absent):,} of {counted(total, 'shard')} {'is' if len(absent) == 1 else 'are'} missing: {names}.",
+        f"{len(absent):,} of {counted(total, 'shard')} {verb} missing: {names}.",
         "The folder's metadata lists them. Copy them into it, or read a slice that does not need them.",
         path=absent[0],
     )

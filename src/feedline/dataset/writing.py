@@ -8,7 +8,6 @@ from typing import Any
 
 from feedline.core import arguments, tree
 from feedline.core.errors import ArgumentError, public
-
 from feedline.dataset.dataset import Dataset
 from feedline.formats.records.stores import is_url
 from feedline.formats.writing.layout import Layout
@@ -42,7 +41,7 @@ def write_tfrecords(
         shards: How many files to write. Each gets a run of the elements if they have a `len`, so that the
             order is kept, and otherwise one element in turn.
         compression: `"gzip"`, `"zlib"` or None.
-        feature_lists: Keys to write as the feature lists of a `SequenceExample`. Their first axis is the steps.
+        feature_lists: Keys to write as a `SequenceExample`'s feature lists. Their first axis is the steps.
 
     Returns:
         The paths of the files.
@@ -74,6 +73,10 @@ class _Chunks:
     """A dataset, in the form that `Rows` gives any other iterable."""
 
     def __init__(self, dataset: Dataset, feature_lists: Collection[str]) -> None:
+        if dataset.stage.endless:
+            raise ArgumentError(
+                "cannot write a dataset that never ends.", "Write ds.take(n), or drop the repeat()."
+            )
         self.dataset, self.nesting = dataset, keys_of(dataset.spec, feature_lists)
         leaves = zip(tree.leaves(self.nesting), tree.leaves(dataset.spec), strict=True)
         self.layouts = [Layout.of(key, spec, key in feature_lists) for key, spec in leaves]

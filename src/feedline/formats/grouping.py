@@ -1,7 +1,8 @@
-"""Features that hold a group of things in each record: steps, frames, or a batch of serialized values."""
+"""Shapes of stored values, and groups of them in a record: steps, frames, or a batch of serialized values."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,22 @@ from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.dim import Size
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
+
+
+def known_sizes(shape: Iterable[Size]) -> tuple[int, ...]:
+    """`shape`, with -1 for each unknown size."""
+    return tuple(size if isinstance(size, int) else -1 for size in shape)
+
+
+def departures(shapes: np.ndarray, shape: Iterable[Size]) -> Any:
+    """`bool[rows, rank]`: the sizes that are negative, or are not the known ones of `shape`."""
+    known = np.array(known_sizes(shape), np.int64)
+    return (shapes < 0) | ((shapes != known) & (known >= 0))
+
+
+def totals(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The sum of each group of values, where the groups have so many."""
+    return np.diff(np.append(0, values.cumsum())[np.append(0, counts.cumsum())])
 
 
 def grouped_spec(outer: Iterable[Size], member: Spec) -> Spec:

@@ -10,7 +10,7 @@ import numpy as np
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError
 from feedline.formats.example.survey import Survey
-from feedline.formats.records import RecordFiles
+from feedline.formats.records import Block, RecordFiles
 from feedline.formats.schema import Schema
 from feedline.formats.writing import sidecar
 
@@ -27,7 +27,7 @@ def schema_for(
 ) -> Schema:
     """The schema that `read_tfrecords` means by `features` and `feature_lists`."""
     if isinstance(features, Mapping) and isinstance(feature_lists, Mapping | None):
-        return sidecar.refined(Schema.declared(features, feature_lists), files)
+        return Schema.declared(features, feature_lists)
     given = {"features": features, "feature_lists": feature_lists}
     declared = {argument: each for argument, each in given.items() if isinstance(each, Mapping) and each}
     names = [name for argument, each in given.items() for name in _names(argument, each)]
@@ -70,13 +70,13 @@ def survey(files: RecordFiles, *, skip_damaged: bool = False) -> Survey:
 def _names(argument: str, given: Any) -> list[str]:
     if given is None or isinstance(given, Mapping):
         return []
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
+    names: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(
             f"{argument} must be a dict of specs or a list of names, not {given!r}.",
             f"Write {argument}={{'label': 'int64[]'}}, or {argument}=['label'].",
         )
-    return sorted(names) if isinstance(given, set | frozenset) else names  # type: ignore[return-value,type-var]
+    return sorted(names) if isinstance(given, set | frozenset) else names
 
 
 class _Sampler:
@@ -111,7 +111,7 @@ class _Sampler:
                 raise
             self.damage.append(error)
 
-    def _good_parts(self, block: Any, rows: np.ndarray) -> Iterator[Survey]:
+    def _good_parts(self, block: Block, rows: np.ndarray) -> Iterator[Survey]:
         try:
             yield self._look(block.read(rows))
         except DataError as error:

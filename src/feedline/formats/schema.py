@@ -1,52 +1,20 @@
-"""Which features records have: what users declare, and the parsers that follow from it."""
+"""Which features records have: declared or inferred, and the parsers that follow from that."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
-
-import numpy as np
+from typing import Any
 
 from feedline.core import tree
-from feedline.core.column import Column, DenseColumn, RaggedColumn
+from feedline.core.column import Column, RaggedColumn
 from feedline.core.dim import Dim, Size
-from feedline.core.errors import ArgumentError, DataError, public
-from feedline.core.spec import VARIES, Scope, Spec
+from feedline.core.errors import ArgumentError, DataError
+from feedline.core.spec import Spec
 from feedline.core.text import did_you_mean, listing
 from feedline.core.values import to_column
-from feedline.formats.example.field import Field
+from feedline.formats.declaration import Declaration, Feature
+from feedline.formats.example.field import Composite, Field
 from feedline.formats.example.parser import Parser
 from feedline.formats.example.survey import Survey
-
-
-class Feature:
-    """A feature's spec, with a value for the records that lack it.
-
-    Args:
-        spec: Such as `"float32[3]"` or `"int64[?]"`.
-        default: A value that fits the spec. A scalar fills a fixed shape, and `[]` is an empty list.
-        key: Its key in the records, if that is not the name it is declared under.
-    """
-
-    @public
-    def __init__(self, spec: Spec | str, default: Any = None, *, key: str | None = None) -> None:
-        self.spec, self.default, self.key = spec, default, key
-        _default_column(default, Spec(spec))
-
-    def __repr__(self) -> str:
-        given = {"default": self.default, "key": self.key}
-        options = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
-        return f"fl.Feature({str(self.spec)!r}{options})"
-
-
-@runtime_checkable
-class Composite(Protocol):
-    """A feature that takes more than a list of values to store, such as one with a shape of its own."""
-
-    spec: Spec
-    parts: Sequence[Field]
-
-    def assemble(self, parts: Sequence[Column]) -> Column:
-        """Its column, from those of its parts. Raises a `DataError` with the row if they disagree."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +31,7 @@ class Schema:
         cls, features: Mapping[str, Any] | None, feature_lists: Mapping[str, Any] | None = None
     ) -> "Schema":
         """The schema of `features=` and `feature_lists=`, which map names to specs or `Feature`s."""
-        declaration = _Declaration()
+        declaration = Declaration()
         for argument, given in (("features", features), ("feature_lists", feature_lists)):
             if given is not None and not isinstance(given, Mapping):
                 advice = f"Write {argument}={{'label': 'int64[]', 'ids': 'int64[?]'}}."
@@ -206,90 +174,3 @@ def _check_sizes(shared: dict[Size, list[tuple[str, int]]], columns: Mapping[str
 
 def _parts(feature: Field | Composite) -> Sequence[Field]:
     return [feature] if isinstance(feature, Field) else feature.parts
-
-
-class _Declaration:
-    """Turns what users declare into fields, whose unknown sizes each know their feature."""
-
-    def __init__(self) -> None:
-        self.features: dict[str, Field | Composite] = {}
-        self.keys: set[tuple[str, bool]] = set()
-        self.scope: Scope = {}
-        self.dims: dict[Dim, Dim] = {}
-
-    def add(self, name: Any, value: Any, is_list: bool) -> None:
-        if not isinstance(name, str):
-            raise ArgumentError(f"a feature's name must be a string, not {name!r}.")
-        if name in self.features:
-            advice = f"Give the list another name:  '{name}_list': fl.Feature(spec, key={name!r})"
-            raise ArgumentError(f"{name!r} is in both features and feature_lists.", advice)
-        if not isinstance(value, str | Spec | Feature) and isinstance(value, Field | Composite):
-            self.features[name] = value
-            return
-        try:
-            feature = value if isinstance(value, Feature) else Feature(value)
-            key = name if feature.key is None else feature.key
-            spec = Spec(feature.spec, scope=self.scope)
-            check_shape(spec, is_list)
-            if (key, is_list) in self.keys:
-                raise ArgumentError(
-                    f"the key {key!r} is declared twice.", "Declare it once, and copy it in a map."
-                )
-        except ArgumentError as error:
-            error.problem = f"cannot declare feature {name!r}: {error.problem}"
-            raise
-        self.keys.add((key, is_list))
-        spec = attributed(spec, name, self.dims)
-        self.features[name] = Field(key, spec, _default_column(feature.default, spec), is_list)
-
-
-def attributed(spec: Spec, feature: str, dims: dict[Dim, Dim]) -> Spec:
-    """`spec`, with its unknown sizes remembering that they come from `feature`, unless `dims` has them."""
-
-    def own(size: Size) -> Size:
-        if isinstance(size, int) or (size.symbol and size.symbol.feature is not None):
-            return size
-        return dims.setdefault(size, Dim(size.name, feature=feature))
-
-    return spec.with_outer(map(own, spec.outer))
-
-
-def check_shape(spec: Spec, is_list: bool) -> None:
-    """Raise unless the number of values in a record, or in a step, is enough to give its shape."""
-    if is_list and not spec.rank:
-        advice = f"Write '{Spec(spec.dtype, ['steps'])}' for one value a step."
-        raise ArgumentError(f"{spec} lacks the first axis of a feature list, which is its steps.", advice)
-    unknown = [size for size in spec.shape[is_list:] if isinstance(size, Dim)]
-    if is_list and unknown and (unknown != [VARIES] or spec.levels != (1,)):
-        advice = f"For steps of any length, write '{Spec(spec.dtype, ['steps', '*'])}'."
-        raise ArgumentError(
-            f"in {spec}, only the axis after the steps can vary, and it is written *.", advice
-        )
-    if not is_list and spec.is_nested:
-        raise ArgumentError(f"{spec} has steps that differ in length.", "Declare it in feature_lists={...}.")
-    if len(unknown) > 1:
-        advice = f"Declare it as '{Spec(spec.dtype, [None])}', and reshape it in a map by the features that hold its sizes."
-        raise ArgumentError(
-            f"a flat list of values cannot tell the {len(unknown)} unknown sizes of {spec}.", advice
-        )
-    if any(isinstance(size, Dim) and not size.symbol for size in spec.shape):
-        advice = "Write a name or ? here, and state the relation with ds.ensure_spec(...)."
-        raise ArgumentError(f"the sizes in {spec} cannot be arithmetic.", advice)
-
-
-def _default_column(default: Any, spec: Spec) -> Column | None:
-    if default is None:
-        return None
-    value = default.tolist() if isinstance(default, np.ndarray | np.generic) else default
-    is_scalar = not isinstance(value, Sequence) or isinstance(value, bytes | str)
-    try:
-        column = to_column([value], Spec(spec.dtype, []) if is_scalar and spec.is_static else spec)
-    except DataError as error:
-        advice = "" if spec.is_static else "For an empty list, write default=[]."
-        raise ArgumentError(f"the default {default!r} does not fit: {error.problem}", advice) from None
-    if is_scalar:
-        return DenseColumn(np.full((1, *spec.shape), column.values[0]), column.items)  # type: ignore[arg-type]
-    shape = column.shapes[0].tolist()
-    if any(isinstance(size, int) and size != found for size, found in zip(spec.outer, shape, strict=True)):
-        raise ArgumentError(f"the default has shape {shape}, which does not fit {spec}.")
-    return column

@@ -1,17 +1,20 @@
 """The TensorProto messages that TensorFlow's `serialize_tensor` and `make_tensor_proto` write."""
 
+import contextlib
+
 import numpy as np
 
 from feedline.core.column import RaggedColumn
-from feedline.core.dim import Dim
 from feedline.core.errors import DataError
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.spec import Spec, dtype_name
+from feedline.core.text import counted
 from feedline.core.values import strings_column
 from feedline.formats.example import wire
 from feedline.formats.example.bits import readable, word_at
 from feedline.formats.example.tidy import extents
 from feedline.formats.example.wire import IRREGULAR
+from feedline.formats.grouping import departures
 
 _VARINT, _FIXED64, _STRING, _FIXED32 = 0, 1, 2, 5  # Protobuf's wire types.
 # TensorFlow's number for each dtype. Then the tag of a single listed value, for tensors with no raw content.
@@ -25,22 +28,17 @@ _DTYPES = {
 _NAMES = {number: name for name, (number, _) in _DTYPES.items()}
 _DTYPE, _RANK, _CONTENT, _CONTENT_SIZE, _LISTED, _SHAPE = range(6)  # The columns of a table of headers.
 _MOST_AXES = 32
-MAX_REPEATED = 1 << 24  # A tensor may list fewer values than it has: the last one then repeats, up to here.
+MAX_REPEATED = 1 << 22  # A tensor may list fewer values than it has: the last one then repeats, up to here.
 
 
 def describe(payload: bytes) -> Spec | None:
     """The spec of the tensor in `payload`, or None if it holds none."""
     column = strings_column([payload])
-    try:
-        (header,), _ = _read(column, _MOST_AXES, IRREGULAR)
-        if header[_DTYPE] not in _NAMES or header[_RANK] > _MOST_AXES or header[_SHAPE:].min() < 0:
-            return None
-        name = _NAMES[header[_DTYPE]]
-        spec = Spec("float32" if name == "bfloat16" else name, header[_SHAPE:][: header[_RANK]].tolist())
-        parse_tensors(column, spec)
-    except DataError:
-        return None
-    return spec
+    if spec := _stated_spec(column):
+        with contextlib.suppress(DataError):
+            parse_tensors(column, spec)
+            return spec
+    return None
 
 
 def parse_tensors(payloads: RaggedColumn, spec: Spec) -> RaggedColumn:
@@ -50,73 +48,66 @@ def parse_tensors(payloads: RaggedColumn, spec: Spec) -> RaggedColumn:
     if name == "float32" and payloads.rows and (headers[:, _DTYPE] == _DTYPES["bfloat16"][0]).all():
         name = "bfloat16"  # NumPy lacks it, and it is the upper half of a float32.
         headers, listed = _read(payloads, spec.rank, _DTYPES[name][1])
-    shapes = headers[:, _SHAPE:].copy()
-    known = np.array([-1 if isinstance(size, Dim) else size for size in spec.shape], np.int64)
-    wrong = (headers[:, _DTYPE] != _DTYPES[name][0]) | (headers[:, _RANK] != spec.rank)
-    wrong |= ((shapes < 0) | ((shapes != known) & (known >= 0))).any(axis=1)
-    wrong |= (shapes != shapes[:, [spec.shape.index(size) for size in spec.shape]]).any(axis=1)  # [n, n]
-    if wrong.any():
-        row = int(wrong.argmax())
-        if (found := _stated_spec(payloads.take(slice(row, row + 1)))) is None:
-            raise _not_a_tensor(row)
-        raise DataError(
-            f"expected a serialized {spec}, but this tensor is {found}.",
-            f"Write fl.parse_tensor(x, '{found}'), with ? for the sizes that vary.",
-            row=row,
-        )
-
-    stored = np.dtype("uint16" if name == "bfloat16" else "uint8" if name == "bool" else spec.dtype)
-    sizes, content = shapes.prod(axis=1, dtype=float), headers[:, _CONTENT_SIZE]
+    _check_spec(payloads, headers, spec, _DTYPES[name][0])
+    stored = np.dtype({"bfloat16": "uint16", "bool": "uint8"}.get(name, spec.dtype))
     lanes = 2 if stored.kind == "c" else 1
-    counts, is_raw = headers[:, _LISTED] // lanes, content > 0
-    wrong = np.where(
-        is_raw,
-        (content != sizes * stored.itemsize) | spec.is_bytes,
-        (counts > sizes) | (headers[:, _LISTED] % lanes > 0),
-    )
-    wrong |= ~is_raw & (
-        np.maximum(shapes, 1).prod(axis=1, dtype=float)
-        > np.where(sizes > 0, np.maximum(counts, MAX_REPEATED), 2**56)
-    )
-    if wrong.any():
-        row = int(wrong.argmax())
-        has = f"{content[row]:,} bytes" if is_raw[row] else f"{counts[row]:,} values"
-        raise DataError(
-            f"this serialized tensor has the shape {shapes[row].tolist()}, but holds {has}.", row=row
-        )
-
-    repeated = np.where(is_raw, 0, sizes).astype(np.int64)
-    picks = _picks(counts, repeated)
+    sizes, shapes = _checked_sizes(headers, stored, lanes), headers[:, _SHAPE:].copy()
+    is_raw = headers[:, _CONTENT_SIZE] > 0
+    picks = _picks(headers[:, _LISTED] // lanes, np.where(is_raw, 0, sizes))
     if spec.is_bytes:
-        strings = np.append(listed, [[0, 0]], axis=0)
-        return RaggedColumn.of(
-            picks, shapes, RaggedColumn(payloads.values, strings[:, 1:].copy(), strings[:, 0].copy())
-        )
-    values = RaggedColumn(payloads.values, content[:, None], headers[:, _CONTENT].copy()).packed().values
-    values = np.require(values.view(stored), requirements="AW")
+        starts, lengths = np.append(listed, [[0, 0]], axis=0).T.copy()
+        return RaggedColumn.of(picks, shapes, RaggedColumn(payloads.values, lengths[:, None], starts))
+
+    starts, lengths = headers[:, [_CONTENT, _CONTENT_SIZE]].T.copy()
+    raw = RaggedColumn(payloads.values, lengths[:, None], starts).packed().values.view(stored)
+    values = np.require(raw, requirements=["A", "W"])
     if picks.size:
-        bits = np.append(listed[:, 0], [0] * lanes)
-        loose = (
-            (bits != 0).view(stored)
-            if name == "bool"
-            else bits.astype(f"u{stored.itemsize // lanes}").view(stored)
-        )
-        raw, values = values, np.empty(int(sizes.sum()), stored)
-        from_raw = np.repeat(is_raw, sizes.astype(np.int64))
-        values[from_raw], values[~from_raw] = raw, loose[picks]
+        bits = np.append(listed[:, 0] != 0 if name == "bool" else listed[:, 0], [0] * lanes)
+        values, from_raw = np.empty(sizes.sum(), stored), np.repeat(is_raw, sizes)
+        values[from_raw] = raw
+        values[~from_raw] = bits.astype(f"u{stored.itemsize // lanes}").view(stored)[picks]
     if name == "bfloat16":
         values = (values.astype(np.uint32) << 16).view(np.float32)
     return RaggedColumn.of(values != 0 if name == "bool" else values, shapes)
 
 
-def _stated_spec(payload: RaggedColumn) -> str | None:
-    (header,), _ = _read(payload, _MOST_AXES, IRREGULAR)
-    shape = header[_SHAPE:][: header[_RANK]].tolist()
-    return (
-        f"{_NAMES[header[_DTYPE]]}{shape}"
-        if header[_DTYPE] in _NAMES and min(shape, default=0) >= 0
-        else None
-    )
+def _check_spec(payloads: RaggedColumn, headers: np.ndarray, spec: Spec, dtype: int) -> None:
+    shapes = headers[:, _SHAPE:]
+    tied = shapes[:, [spec.shape.index(size) for size in spec.shape]]  # As in `float32[n, n]`.
+    wrong = (headers[:, _DTYPE] != dtype) | (headers[:, _RANK] != spec.rank)
+    wrong |= (departures(shapes, spec.shape) | (shapes != tied)).any(axis=1)
+    if wrong.any():
+        row = int(wrong.argmax())
+        if (found := _stated_spec(payloads.take(slice(row, row + 1)))) is None:
+            raise _not_a_tensor(row)
+        advice = f"Write fl.parse_tensor(x, '{found}'), with ? for the sizes that vary."
+        raise DataError(f"expected a serialized {spec}, but this tensor is {found}.", advice, row=row)
+
+
+def _checked_sizes(headers: np.ndarray, stored: np.dtype, lanes: int) -> np.ndarray:
+    """How many values each tensor has, once that is seen to agree with what it holds."""
+    shapes, content, listed = headers[:, _SHAPE:], headers[:, _CONTENT_SIZE], headers[:, _LISTED] / lanes
+    sizes = shapes.prod(axis=1, dtype=float)  # It cannot wrap around.
+    raw_fits = (content == sizes * stored.itemsize) & (stored.kind != "O")
+    list_fits = (listed % 1 == 0) & (listed <= sizes) & (sizes <= np.maximum(listed, MAX_REPEATED))
+    fits = np.where(content > 0, raw_fits, list_fits) & (np.maximum(shapes, 1).prod(1, float) < 2**56)
+    if not fits.all():
+        row = int(fits.argmin())
+        has = counted(content[row], "byte") if content[row] else counted(int(listed[row]), "value")
+        raise DataError(f"this tensor has the shape {shapes[row].tolist()}, but holds {has}.", row=row)
+    return sizes.astype(np.int64)
+
+
+def _stated_spec(payload: RaggedColumn) -> Spec | None:
+    """What the header of one payload says, if it is a tensor's."""
+    try:
+        (header,), _ = _read(payload, _MOST_AXES, IRREGULAR)
+    except DataError:
+        return None
+    name, shape = _NAMES.get(header[_DTYPE]), header[_SHAPE:][: header[_RANK]]
+    if name is None or header[_RANK] > _MOST_AXES or (shape < 0).any():
+        return None
+    return Spec("float32" if name == "bfloat16" else name, shape.tolist())
 
 
 def _picks(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -54,8 +54,11 @@ def parse_tensor(data: Any, spec: Spec | str) -> Any:
     data = as_tensor(data)
     if not isinstance(spec, Spec) and "[" not in str(spec):
         dtype, op = dtype_name(as_dtype(spec)), data.node.op
-        is_real = isinstance(op, Constant) and data.spec == "bytes[]"
-        found = tensor_proto.describe(entries(op.row).row(0).tobytes()) if is_real else None  # type: ignore[attr-defined]
+        found = (
+            tensor_proto.describe(entries(op.row).row(0).tobytes())
+            if isinstance(op, Constant) and data.spec == "bytes[]"
+            else None
+        )
         if found is None:
             advice = (
                 f"Write its rank too, with ? for the sizes that vary: fl.parse_tensor(x, '{dtype}[?, 3]')"

@@ -7,7 +7,9 @@ import numpy as np
 from feedline.core.kernel import intrinsic
 
 BLOCK = 64  # The most bytes that one instruction here loads.
-LANES = 8
+LANES = 8  # The varints that one round decodes.
+
+signed: Any = np.int64  # In a kernel, this gives a plain integer.
 
 
 def readable(data: np.ndarray) -> np.ndarray:

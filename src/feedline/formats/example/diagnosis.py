@@ -31,7 +31,7 @@ def unfit(payloads: RaggedColumn, row: int, field: Field) -> DataError:
 def wrong_kind(field: Field, kind: str, row: int) -> DataError:
     advice = f"Declare it as '{Spec(kind, field.spec.shape)}'."
     if kind == "bytes":
-        advice = "Declare it as 'bytes[]', and decode it in a map: fl.decode_raw, fl.parse_tensor or fl.image.decode."
+        advice = "Declare it as 'bytes[]', and decode it in a map, as with fl.decode_raw or fl.parse_tensor."
     return field.mismatch(f"this record stores it as {kind}", row, advice)
 
 

@@ -137,7 +137,7 @@ def _header(tag: int, at: int, end: int) -> int:
 
 @inline_kernel
 def _varint(value: int, at: int) -> int:
-    """It stores whole words, and so also changes up to 7 of the bytes before it, which are yet to be written."""
+    """It stores whole words, and so changes up to 7 bytes before it, which are yet to be written."""
     bits, last = np.uint64(value), np.uint64(0x80) << np.uint64(56)
     size = (70 - leading_zeros(bits | wire.ONE)) // 7
     if size > 8:

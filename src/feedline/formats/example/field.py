@@ -1,18 +1,23 @@
 """One key of a record, and how its flat list of values becomes the declared shape and dtype."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from feedline.core.column import Column, DenseColumn, RaggedColumn
+from feedline.core.column import Column
 from feedline.core.dim import Dim
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec, dtype_name
 from feedline.core.text import counted
+from feedline.core.values import to_column
 from feedline.formats.example import wire
-from feedline.formats.grouping import owner
+from feedline.formats.grouping import known_sizes, owner
+
+BITS = "#bits"  # Added to a key, it names the exact bits of float64 values, stored as integers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +27,18 @@ class Field:
     default: Column | None = None  # One row, for the records that lack the key.
     is_list: bool = False  # Whether it is a feature list. The first axis of `spec` is then its steps.
 
+    @classmethod
+    def flat(cls, key: str, dtype: np.dtype | str) -> "Field":
+        """A list of any length, which is empty where it is absent."""
+        spec = Spec(dtype, [None])
+        return cls(key, spec, to_column([[]], spec))
+
+    def exactly(self) -> "Field | Composite":
+        """This field, read with the exact bits that our writer stores beside a float64."""
+        if self.spec.dtype != np.float64 or self.is_list:
+            return self
+        return Doubles(self.spec, [self, Field.flat(self.key + BITS, "int64")])
+
     @cached_property
     def kind(self) -> int:
         return wire.kind_of(self.spec.dtype)
@@ -29,7 +46,7 @@ class Field:
     @cached_property
     def width(self) -> int | None:
         """How many values every record has, if that is known and they are in one list."""
-        return math.prod(self.spec.shape) if self.spec.is_static and not self.is_list else None  # type: ignore[return-value]
+        return math.prod(known_sizes(self.spec.shape)) if self.spec.is_static and not self.is_list else None
 
     @cached_property
     def needs_conversion(self) -> bool:
@@ -61,15 +78,44 @@ class Field:
         stored = column.values
         with np.errstate(over="ignore", invalid="ignore"):
             values = stored.astype(self.spec.dtype)
-        if not np.can_cast(stored.dtype, values.dtype):
+        # By convention a uint64 is stored as the int64 with the same bits.
+        if not np.can_cast(stored.dtype, values.dtype) and values.dtype != np.uint64:
             changed = values != stored if self.kind == wire.INTS else (values != stored) & ~np.isnan(stored)
             if changed.any():
                 index = int(changed.argmax())
                 row = owner(column.sizes, index)
                 advice = f"Declare it as {stored.dtype}, and convert it in a map with .astype(...)."
                 raise self.mismatch(f"{values.dtype} cannot hold its value {stored.flat[index]}", row, advice)
-        return (
-            DenseColumn(values)
-            if isinstance(column, DenseColumn)
-            else RaggedColumn(values, column.shapes, column.starts)
-        )
+        return replace(column, values=values)
+
+
+@runtime_checkable
+class Composite(Protocol):
+    """A feature that takes more than one list of values to store, such as one with a shape of its own."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+    @property
+    def parts(self) -> Sequence[Field]: ...
+
+    def assemble(self, parts: Sequence[Column]) -> Column:
+        """Its column, from those of its parts. Raises a `DataError` with the row if they disagree."""
+
+
+@dataclass(frozen=True, eq=False)
+class Doubles:
+    """A float64 feature: a rounded float list and, in the records that have them, its exact bits."""
+
+    spec: Spec
+    parts: Sequence[Field]
+
+    def assemble(self, parts: Sequence[Column]) -> Column:
+        rounded, bits = parts[0], parts[1].packed()
+        if not bits.values.size:
+            return rounded
+        column, given = rounded.packed(), bits.sizes > 0
+        if (wrong := given & (bits.sizes != column.sizes)).any():
+            raise self.parts[0].mismatch(f"its {BITS} have another length", int(wrong.argmax()))
+        column.values[np.repeat(given, column.sizes)] = bits.values.view(np.float64)
+        return column.dense() if self.spec.is_static else column

@@ -13,7 +13,7 @@ from feedline.formats.example.bits import BLOCK, LANES, readable
 from feedline.formats.example.field import Field
 from feedline.formats.example.survey import not_an_example
 from feedline.formats.example.tidy import extents, tidy
-from feedline.formats.grouping import blaming_owner, grouped, owner
+from feedline.formats.grouping import blaming_owner, grouped, known_sizes, owner
 
 _STORED = {wire.BYTES: np.int64, wire.FLOATS: np.float32, wire.INTS: np.int64}
 
@@ -124,10 +124,8 @@ class Parser:
         for (field, (counts, starts, _)), out in zip(runs.items(), flats, strict=True):
             flat = RaggedColumn(out[0], counts[:, None], starts)
             if field.kind == wire.BYTES:
-                flat.values, flat.items = (
-                    np.arange(out.shape[1]),
-                    RaggedColumn(payloads.values, out[1][:, None], out[0]),
-                )
+                flat.values = np.arange(out.shape[1])
+                flat.items = RaggedColumn(payloads.values, out[1][:, None], out[0])
             if field.is_list:
                 columns[field] = _list_column(field, spans[field][0], flat, absent[self.fields.index(field)])
             else:
@@ -137,7 +135,7 @@ class Parser:
 
 
 def _form(field: Field) -> tuple[int, tuple[int, ...]]:
-    return (wire.UNSET, ()) if field.width is None else (field.kind, field.spec.shape)  # type: ignore[return-value]
+    return (wire.UNSET, ()) if field.width is None else (field.kind, known_sizes(field.spec.shape))
 
 
 def _default_bits(field: Field, default: Column) -> int | None:
@@ -148,13 +146,9 @@ def _default_bits(field: Field, default: Column) -> int | None:
     if field.width is None or field.kind == wire.BYTES:
         return 0 if field.width and default.items and not default.items.sizes.any() else None
     with np.errstate(all="ignore"):
-        stored = values.real[:1].astype(_STORED[field.kind])
+        stored = values[:1].astype(_STORED[field.kind])
     exact = stored.astype(values.dtype).tobytes() * values.size == values.tobytes()
-    return (
-        stored.view(f"i{stored.itemsize}").item()
-        if exact and (stored >= 0 or values.dtype.kind != "u")
-        else None
-    )
+    return stored.view(f"i{stored.itemsize}").item() if exact else None
 
 
 def _outputs(addresses: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.ndarray:
@@ -169,7 +163,7 @@ def _outputs(addresses: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.n
 
 def _fixed_columns(like: Field, slots: np.ndarray, payloads: RaggedColumn) -> list[Column]:
     """Columns for the kernel to fill, for slots of one kind and static shape."""
-    shape: tuple[int, ...] = (payloads.rows, *like.spec.shape)  # type: ignore[arg-type]
+    shape = (payloads.rows, *known_sizes(like.spec.shape))
     if like.kind != wire.BYTES:
         return list(map(DenseColumn, _outputs(slots["out"], shape, _STORED[like.kind])))
     count = math.prod(shape)

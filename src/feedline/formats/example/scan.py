@@ -10,7 +10,7 @@ from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes
 from feedline.core.simd import read_int64, write_int32, write_int64
 from feedline.formats.example import wire
-from feedline.formats.example.bits import integers_at, leading_zeros, trailing_zeros
+from feedline.formats.example.bits import integers_at, leading_zeros, signed, trailing_zeros
 from feedline.formats.example.wire import BYTES, CONTEXT, FLOATS, INTS, IRREGULAR, LISTS, UNSET
 
 # What to do with one key.
@@ -110,7 +110,7 @@ def scan(
 def _take_scalars(
     data: np.ndarray, at: int, stop: int, keys: np.ndarray, slots: np.ndarray, table: np.ndarray, row: int
 ) -> tuple[int, int]:
-    """A quick lane for tables: take entries as long as they are short scalars. Returns where, and how many."""
+    """A quick lane for tables: take entries while they are short scalars. Returns the end and the count."""
     taken, base = 0, address_of(data)
     if stop + 256 > data.size:  # Further than a short entry can reach, so loads here need no check.
         return at, taken
@@ -166,7 +166,7 @@ def _find(
         if slot.hash == code and _has_key(slot, keys, data, at, size, section):
             break
         place = (place + wire.ONE) & last
-    return np.int64(table[place])
+    return signed(table[place])
 
 
 @inline_kernel

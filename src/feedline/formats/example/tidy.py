@@ -7,7 +7,7 @@ from feedline.core.column import RaggedColumn
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes
 from feedline.formats.example import wire
-from feedline.formats.example.bits import readable
+from feedline.formats.example.bits import readable, signed
 from feedline.formats.example.wire import BYTES, CONTEXT, FIRST, FLOATS, INTS, IRREGULAR, LISTS, SECOND, UNSET
 
 _HEADER = 6  # A tag, and a length padded to five bytes so that it can be written after its content.
@@ -32,7 +32,7 @@ def tidy(payloads: RaggedColumn, with_lists: bool) -> RaggedColumn:
 @kernel
 def _tidy(data: np.ndarray, records: np.ndarray, with_lists: bool, out: np.ndarray) -> int:
     """Write what fits in `out`, point `records` at it, and return the size that all of it needs."""
-    to = np.int64(0)
+    to = signed(0)
     for row in range(records.shape[1]):
         at, stop = records[0, row], records[0, row] + records[1, row]
         if not 0 <= at <= stop <= data.size:
@@ -107,7 +107,7 @@ def _feature(
         found, inner, at = wire.field(data, at, stop)
         if found == IRREGULAR:
             return IRREGULAR, kind
-        if not (found == BYTES or found == FLOATS or found == INTS):
+        if found not in (BYTES, FLOATS, INTS):
             continue
         if found != kind:
             kind, to = found, opened + (_HEADER if found == BYTES else 2 * _HEADER)

@@ -10,6 +10,7 @@ from feedline.formats.example.bits import (
     count_ones,
     eight_varints,
     integers_at,
+    signed,
     trailing_zeros,
     varint_ends_at,
     word_at,
@@ -43,7 +44,7 @@ def squeeze(word: np.uint64) -> int:
     word &= (ends ^ (ends - ONE)) & ~HIGH_BITS
     word -= (word & np.uint64(0x7F007F007F007F00)) >> ONE
     word = (word & np.uint64(0x00003FFF00003FFF)) | ((word & np.uint64(0x3FFF00003FFF0000)) >> np.uint64(2))
-    return np.int64((word & np.uint64(0x0FFFFFFF)) | (word >> np.uint64(32) << np.uint64(28)))
+    return signed((word & np.uint64(0x0FFFFFFF)) | (word >> np.uint64(32) << np.uint64(28)))
 
 
 @inline_kernel
@@ -61,11 +62,11 @@ def varint(data: np.ndarray, at: int) -> tuple[int, int]:
 def delimited(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int]:
     """The one-byte tag at `at`, and the start and end of the content that its length delimits."""
     word = word_at(data, at)
-    start, size = at + 2, np.int64(word) >> 8 & 0xFF
+    start, size = at + 2, signed(word) >> 8 & 0xFF
     if size >= 0x80:
         word_ends = trailing_zeros(~word >> np.uint64(8) & np.uint64(0x8080808080))
         start, size = start + (word_ends >> 3), squeeze(word >> np.uint64(8)) if word_ends < 64 else NOWHERE
-    return np.int64(word) & 0xFF if start + size <= stop else IRREGULAR, start, start + size
+    return signed(word) & 0xFF if start + size <= stop else IRREGULAR, start, start + size
 
 
 @inline_kernel
@@ -96,7 +97,7 @@ def feature(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
     if at == stop:
         return UNSET, stop
     kind, at, end = delimited(data, at, stop)
-    if end != stop or not (kind == BYTES or kind == FLOATS or kind == INTS):
+    if end != stop or kind not in (BYTES, FLOATS, INTS):
         return IRREGULAR, stop
     if kind == BYTES or at == stop:
         return kind, at
@@ -110,17 +111,16 @@ def entry(data: np.ndarray, at: int, stop: int, section: int) -> tuple[int, int,
 
     The values of a feature list are its steps, and its kind is left UNSET.
     """
-    head = np.int64(word_at(data, at))
+    head = signed(word_at(data, at))
     size, key_size = head >> 8 & 0x7F, head >> 24 & 0x7F
     if head & 0x80FF80FF == 0x000A000A and section == CONTEXT:
         # In a short entry each length is one byte, so a single comparison checks all the rest.
-        tail, count = np.int64(word_at(data, at + 4 + key_size)), size - key_size - 8
+        tail, count = signed(word_at(data, at + 4 + key_size)), size - key_size - 8
         kind, end = tail >> 16 & 0xFF, at + 2 + size
         if count >= 0 and tail & 0xFFFFFF00FFFF == SHORT_HEADER + count * PER_BYTE and end <= stop:
-            if kind == INTS or kind == FLOATS:
-                return at + 4, key_size, kind, end - count, end
-            if kind == BYTES:
-                return at + 4, key_size, kind, end - count - 2, end
+            # A list of byte strings starts at the header of its first one.
+            start = end - count - 2 * (kind == BYTES)
+            return at + 4, key_size, kind if kind in (BYTES, FLOATS, INTS) else IRREGULAR, start, end
     tag, at, end = delimited(data, at, stop)
     key_tag, key, key_end = delimited(data, at, end)
     value_tag, at, value_end = delimited(data, key_end, end)

@@ -74,6 +74,9 @@ def _feature(description: Any, path: tuple[str, ...], sequences: tuple[Size, ...
     if encoding not in ("none", "bytes", "zlib") or (encoding != "none" and content["dtype"] == "bfloat16"):
         raise ValueError(f"the feature {'/'.join(path)!r} is {content['dtype']} in the encoding {encoding!r}")
     shape = [Dim(feature="/".join(path)) if size is None else size for size in shape]
+    unknown = sum(isinstance(size, Dim) for size in shape)
+    if encoding == "none" and unknown and unknown + len(sequences) > 1:
+        raise ValueError(f"no flat list can hold the shape of the feature {'/'.join(path)!r}")
     spec = Spec(_DTYPES.get(content["dtype"], content["dtype"]), shape)
     return Leaf(path, spec, sequences, encoding, optional=bool(content.get("optional")))
 

@@ -32,7 +32,7 @@ class Folder:
 
     @contextlib.contextmanager
     def parsing(self, name: str) -> Iterator[Any]:
-        """The content of a JSON file, or None. What goes wrong in making sense of it is blamed on the file."""
+        """The content of a JSON file, or None. What goes wrong in using it is blamed on the file."""
         text = self.read(name)
         try:
             yield None if text is None else json.loads(text)
@@ -170,5 +170,6 @@ def _not_prepared(folder: Folder) -> DataError:
         path for depth in (1, 2, 3) for path in store.glob(folder.file("*/" * depth + "dataset_info.json"))
     ]
     if below:
-        advice = f"Pass the folder of one version: {listing(sorted(path.rpartition('/')[0] for path in below), 4)}."
+        versions = sorted(path.rpartition("/")[0] for path in below)
+        advice = f"Pass the folder of one version: {listing(versions, 4)}."
     return DataError("this folder has no dataset_info.json.", advice, path=folder.path)

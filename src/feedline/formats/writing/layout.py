@@ -9,7 +9,7 @@ Its values lie flat under its own key, where any reader expects them. What that 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,10 +19,11 @@ from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.spec import Spec
 from feedline.core.values import to_column
+from feedline.formats.declaration import check_shape
 from feedline.formats.example import wire
 from feedline.formats.example.encoder import Entry
-from feedline.formats.example.field import Field
-from feedline.formats.schema import check_shape
+from feedline.formats.example.field import BITS, Composite, Field
+from feedline.formats.grouping import departures, known_sizes, totals
 
 _LISTS = {wire.BYTES: np.dtype(object), wire.FLOATS: np.dtype("float32"), wire.INTS: np.dtype("int64")}
 
@@ -40,45 +41,44 @@ class Layout:
 
     @classmethod
     def of(cls, key: str, spec: Spec, is_list: bool = False) -> "Layout":
-        usual = tuple(size if isinstance(size, int) else -1 for size in spec.outer)
+        usual = known_sizes(spec.outer)
         is_implied = not spec.is_nested and (-1 not in usual or (usual.count(-1) == 1 and 0 not in usual))
         return cls(key, spec, usual if is_implied else None, shaped=not is_implied, is_list=is_list)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether a field alone reads it back exactly."""
-        dtype = self.spec.dtype
-        return not (self.shaped and not self.is_list) and dtype.kind != "c" and dtype not in ("f8", "u8")
-
-    @property
-    def reader(self) -> "Field | Layout":
-        if not self.is_plain:
+    def reader(self) -> Field | Composite:
+        """The quickest way to read it back: most leaves are just a field."""
+        if self.spec.dtype.kind == "c" or (self.shaped and not self.is_list):
             return self
         may_lack = (self.optional or self.is_list) and isinstance(self.spec.shape[0], Dim)
-        return Field(self.key, self.spec, to_column([[]], self.spec) if may_lack else None, self.is_list)
+        return Field(
+            self.key, self.spec, to_column([[]], self.spec) if may_lack else None, self.is_list
+        ).exactly()
 
     def split(self, column: Column) -> dict[str, Entry]:
         """What to store, by key."""
         if self.is_list:
             return {self.key: self._steps(column)}
         extras = {}
-        bounds = np.arange(column.rows + 1)  # Where each record's rows begin, at the current level.
+        counts = np.ones(
+            column.rows, np.int64
+        )  # Each record's rows at this level, and in the end its values.
         for depth, (key, level) in enumerate(self._levels.items()):
             column = entries(column) if depth else column
             if self.shaped:
-                shapes, given = column.shapes, np.diff(bounds)
+                shapes, given = column.shapes, counts
                 if self.usual is not None:
-                    given = ((shapes != self.usual) & (np.array(self.usual) >= 0)).any(axis=1)
+                    given = departures(shapes, self.usual).any(axis=1)
                     shapes = shapes[given]
                 extras[key] = Entry(
                     RaggedColumn.of(shapes.reshape(-1), given * len(level.outer)), sparse=True
                 )
-            bounds = np.append(0, column.sizes.cumsum())[bounds]
-        packed, counts = column.packed(), np.diff(bounds)
+            counts = totals(column.sizes, counts)
+        packed = column.packed()
         if packed.values.dtype.kind == "c":
             packed.values, counts = packed.values.view(packed.values.real.dtype), 2 * counts
         if self._is_double:
-            extras[f"{self.key}#bits"] = Entry(
+            extras[self.key + BITS] = Entry(
                 RaggedColumn.of(packed.values.view(np.int64), counts), sparse=True
             )
         return {self.key: Entry(_stored(packed, counts), sparse=self.optional), **extras}
@@ -86,12 +86,10 @@ class Layout:
     def _steps(self, column: Column) -> Entry:
         try:
             check_shape(self.spec, is_list=True)
-            if not self.is_plain:
+            if self._is_double:
                 raise ArgumentError(f"one cannot hold {self.spec.dtype} exactly.")
         except ArgumentError as error:
-            advice = (
-                "Give it steps of one shape, or an fl.Ragged, of float32, bytes or integers that fit int64."
-            )
+            advice = "Give it steps of one shape, or an fl.Ragged, of float32, bytes or integers."
             raise ArgumentError(
                 f"cannot write {self.key!r} as a feature list: {error.problem}", advice
             ) from None
@@ -103,39 +101,28 @@ class Layout:
     @cached_property
     def parts(self) -> list[Field]:
         """The values and then the shapes."""
-        dtype, shapes = self.spec.dtype, Spec("int64[?]")
-        flat = Spec(_LISTS[wire.kind_of(dtype)] if dtype.kind in "fc" or dtype == "u8" else dtype, [None])
-        lists = {f"{self.key}#bits": shapes} if self._is_double else {self.key: flat}
-        lists |= dict.fromkeys(self._levels, shapes)
-        return [Field(key, spec, to_column([[]], spec)) for key, spec in lists.items()]
+        dtype = np.dtype("f4") if self.spec.dtype.kind == "c" else self.spec.dtype
+        values = Field.flat(self.key + BITS, "int64") if self._is_double else Field.flat(self.key, dtype)
+        return [values, *(Field.flat(key, "int64") for key in self._levels)]
 
     def assemble(self, parts: Sequence[Column]) -> Column:
         flat, dtype = parts[0].packed(), self.spec.dtype
         lanes = 2 if dtype.kind == "c" else 1
         self._expect(flat.sizes % lanes == 0)
         values, counts = flat.values, flat.sizes // lanes
-        if not self.spec.is_bytes:
-            values = values.astype(dtype) if dtype == "f2" else values.view(dtype)
-        bounds, levels = np.arange(flat.rows + 1), []
-        for level, part in zip(self._levels.values(), parts[1:], strict=False):
-            shapes = self._shapes(level, part.packed(), np.diff(bounds), counts)
-            known = np.array([-1 if isinstance(size, Dim) else size for size in level.outer], np.int64)
-            fits = (
-                (shapes >= 0) & ((shapes == known) | (known < 0)) & (shapes.prod(1, float) < 2**40)[:, None]
-            )
-            self._expect(np.diff(np.append(0, (~fits).any(axis=1).cumsum())[bounds]) == 0)
+        values = values if self.spec.is_bytes else values.view(dtype)
+        rows, levels = np.ones(flat.rows, np.int64), []
+        for level, part in zip(self._levels.values(), parts[1:], strict=True):
+            shapes = self._shapes(level, part.packed(), rows, counts)
+            wrong = departures(shapes, level.outer).any(axis=1) | (shapes.prod(1, float) > 2**40)
+            self._expect(totals(wrong, rows) == 0)
             levels.append(shapes)
-            bounds = np.append(0, shapes.prod(axis=1).cumsum())[bounds]
-        self._expect(np.diff(bounds) == counts)
+            rows = totals(shapes.prod(axis=1), rows)
+        self._expect(rows == counts)
         column = RaggedColumn.of(values, levels.pop(), flat.items)
         for shapes in reversed(levels):
             column = RaggedColumn.of(np.arange(column.rows), shapes, column)
         return column.dense() if self.spec.is_static and not self.spec.is_nested and column.rows else column
-
-    def holds_as(self, spec: Spec) -> "Layout | None":
-        """This layout under a spec that a user declared, if that has the dtype and rank that were written."""
-        same = (spec.dtype, spec.rank, spec.levels) == (self.spec.dtype, self.spec.rank, self.spec.levels)
-        return replace(self, spec=spec) if same else None
 
     def _shapes(self, level: Spec, given: RaggedColumn, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The shapes at one level, where each record has so many `rows` there and `counts` values in all."""
@@ -151,7 +138,7 @@ class Layout:
 
     def _expect(self, good: np.ndarray) -> None:
         if not good.all():
-            problem = f"feature {self.key!r} is expected to be {self.spec}, but this record's values have another shape."
+            problem = f"feature {self.key!r} is expected to be {self.spec}, but has another shape here."
             raise DataError(problem, feature=self.key, row=int(good.argmin()))
 
     @property

@@ -12,6 +12,7 @@ from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.spec import Spec
 from feedline.core.values import common_spec, spec_of, strings_column, to_column
+from feedline.formats.grouping import departures
 from feedline.formats.writing.layout import Layout
 
 _ADVICE = (
@@ -61,8 +62,7 @@ class Learner:
             layout = Layout.of(
                 layout.key, spec.with_outer([None, *first[1:]] if first else []), layout.is_list
             )
-        known = np.array([-1 if isinstance(size, Dim) else size for size in self.spec.outer], np.int64)
-        differs = (shapes != known).any(axis=0) & (known >= 0)
+        differs = departures(shapes, self.spec.outer).any(axis=0)
         sizes = zip(self.spec.outer, differs, strict=True)
         spec = self.spec = self.spec.with_outer(Dim() if loose else size for size, loose in sizes)
         if optional or self.was_empty:  # It comes back as a list, which is empty where there was nothing.

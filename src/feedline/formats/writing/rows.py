@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import operator
 import sys
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np

@@ -72,10 +72,10 @@ class Shards:
         with self._explaining():
             for shard in range(len(self.paths)):
                 self._write(shard, self._trailer(shard))
-            shards = [sidecar.fingerprint(str(each), each.stat().st_size) for each in self.hidden]
-            outdated = self._written_before() | set(self.paths if len(self.paths) > 1 else ())
+            shards = [sidecar.fingerprint(each) for each in self.hidden]
+            outdated = self._written_before() | set(self.paths)
             replace(metadata, shards=shards, complete=False).save(self.path)
-            for path in sorted(outdated - set(self.paths[:1] if len(self.paths) == 1 else ())):
+            for path in sorted(outdated):
                 path.unlink(missing_ok=True)
             for hidden, path in zip(self.hidden, self.paths, strict=True):
                 hidden.replace(path)
@@ -89,9 +89,7 @@ class Shards:
             return set()
         shards = before.shards if before else []
         paths = zip(map(Path, sidecar.shard_paths(self.path, len(shards))), shards, strict=True)
-        return {
-            p for p, shard in paths if p.is_file() and sidecar.fingerprint(str(p), p.stat().st_size) == shard
-        }
+        return {p for p, shard in paths if p.is_file() and sidecar.fingerprint(p) == shard}
 
     def _write(self, shard: int, data: bytes | memoryview) -> None:
         with self._explaining(), self.hidden[shard].open("ab") as file:

@@ -1,11 +1,12 @@
 """The hidden file beside written records that holds their dtypes, shapes and nesting."""
 
-import itertools
+import functools
 import json
 import logging
+import os
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,10 @@ from feedline.core.errors import DataError
 from feedline.core.spec import VARIES, Spec
 from feedline.core.storage import replacing
 from feedline.core.text import printable
-from feedline.formats.example.field import Field
-from feedline.formats.records import METADATA_SUFFIX, RecordFiles
+from feedline.formats.declaration import attributed
+from feedline.formats.records import METADATA_SUFFIX, RecordFiles, faults
 from feedline.formats.records.stores import is_url
-from feedline.formats.schema import Schema, attributed
+from feedline.formats.schema import Schema
 from feedline.formats.small_files import read_small
 from feedline.formats.writing.layout import Layout
 
@@ -101,109 +102,83 @@ class Sidecar:
         return cls(nesting, layouts, shards, content["complete"])
 
 
-def fingerprint(path: str, size: int, options: Mapping[str, Any] | None = None) -> dict[str, int]:
-    head = read_small(path, options, 0, min(size, _HEAD)) if size else b""
-    tail = read_small(path, options, max(size - _TAIL, 0), size) if size else b""
-    return {"bytes": size, "head": zlib.crc32(head or b""), "tail": zlib.crc32(tail or b"")}
+def fingerprint(path: str | Path) -> dict[str, int]:
+    with faults.reading(str(path)), open(path, "rb") as file:
+        head, size = file.read(_HEAD), file.seek(0, os.SEEK_END)
+        file.seek(max(size - _TAIL, 0))
+        return {"bytes": size, "head": zlib.crc32(head), "tail": zlib.crc32(file.read())}
 
 
 def schema_of(files: RecordFiles) -> Schema | None:
     """The schema that the writer recorded, if it recorded one for all these files."""
-    if (found := _describing(files)) is None:
+    if (found := describing(files)) is None:
         return None
     return Schema({key: layout.reader for key, layout in found.layouts.items()}, found.nesting)
 
 
-def refined(declared: Schema, files: RecordFiles) -> Schema:
-    """`declared`, reading exactly the features that a plain list holds only roughly, such as float64."""
-    inexact = {
-        name: each
-        for name, each in declared.features.items()
-        if isinstance(each, Field) and not each.is_list and not Layout.of(each.key, each.spec).is_plain
-    }
-    if not inexact or (found := _describing(files)) is None:
-        return declared
-    layouts = {
-        name: found.layouts[f.key].holds_as(f.spec) for name, f in inexact.items() if f.key in found.layouts
-    }
-    return replace(
-        declared, features=declared.features | {name: each for name, each in layouts.items() if each}
-    )
-
-
-def _describing(files: RecordFiles) -> Sidecar | None:
+def describing(files: RecordFiles) -> Sidecar | None:
     """One sidecar that is true of all the files."""
-    found: list[Sidecar] = []
-    loaded: dict[str, Sidecar | None] = {}
+    load = functools.cache(lambda dataset: Sidecar.load(dataset, files.storage_options))
+    found: dict[str, Sidecar] = {}
     for path, size in zip(files.paths, files.sizes, strict=True):
-        shard = _SHARD.search(path)
-        # A name like a shard's may be that of a whole dataset, if a user's own workers each wrote one.
-        for dataset, number in [(path[: shard.start()], int(shard[1])), (path, 0)] if shard else [(path, 0)]:
-            if is_new := dataset not in loaded:
-                loaded[dataset] = Sidecar.load(dataset, files.storage_options)
-            sidecar = loaded[dataset]
-            if (
-                sidecar
-                and len(sidecar.shards) == (int(shard[2]) if shard and dataset != path else 1) > number
-            ):
+        for dataset, number, count in memberships(path):
+            if (sidecar := load(dataset)) and number < count == len(sidecar.shards):
                 break
         else:
-            if found:
-                _log.warning(
-                    "%s has no metadata, unlike the files before it: inferring the features.", printable(path)
-                )
-            return None
-        if not _is_current(sidecar, number, path, size, files.storage_options, closely=is_new):
-            return None
-        found += [sidecar] * is_new
-    return _merged(found)
+            return _give_up(path, "has no metadata, unlike the files before it") if found else None
+        if not sidecar.complete:
+            problem = "the writer of this dataset was stopped before it finished."
+            raise DataError(problem, "Write it again.", path=path)
+        if not _is_current(sidecar.shards[number], path, size, closely=dataset not in found):
+            return _give_up(path, "is not the file that its metadata describes")
+        found[dataset] = sidecar
+    merged, *others = found.values()
+    for dataset, other in zip(list(found)[1:], others, strict=True):
+        same = other.nesting == merged.nesting
+        layouts = {key: same and _either(each, other.layouts[key]) for key, each in merged.layouts.items()}
+        if not all(layouts.values()):
+            return _give_up(dataset, "was written with other specs than the files before it")
+        merged = replace(merged, layouts={key: each for key, each in layouts.items() if each})
+    return merged
 
 
-def _is_current(sidecar: Sidecar, number: int, path: str, size: int, options: Any, closely: bool) -> bool:
-    if not sidecar.complete:
-        raise DataError(
-            "the writer of this dataset was stopped before it finished.", "Write it again.", path=path
-        )
-    written = sidecar.shards[number]
-    if size < 0 or (size == written["bytes"] and not closely):
-        return True
-    now = fingerprint(path, size, options)
-    if now["head"] != written["head"] and (size, now["tail"]) != (written["bytes"], written["tail"]):
-        _log.warning(
-            "%s is not the file that its metadata describes: inferring the features.", printable(path)
-        )
-        return False
-    if size != written["bytes"]:
+def memberships(path: str) -> list[tuple[str, int, int]]:
+    """The datasets that a file may be a shard of, with its number and their count.
+
+    A name like a shard's may also be that of a whole dataset, if a user's own workers each wrote one.
+    """
+    shard = _SHARD.search(path)
+    return [(path[: shard.start()], int(shard[1]), int(shard[2])), (path, 0, 1)] if shard else [(path, 0, 1)]
+
+
+def _is_current(written: dict[str, int], path: str, size: int, closely: bool) -> bool:
+    """Whether this is the file that was written, damaged or not. Of a remote one, only the size tells."""
+    if is_url(path) or (size == written["bytes"] and not closely):
+        return size in (written["bytes"], -1)
+    now = fingerprint(path)
+    if now["head"] == written["head"] and size != written["bytes"]:
         _log.warning("%s has %d bytes, but was written with %d.", printable(path), size, written["bytes"])
-    return True
+    return now["head"] == written["head"] or (size, now["tail"]) == (written["bytes"], written["tail"])
 
 
-def _merged(sidecars: Sequence[Sidecar]) -> Sidecar | None:
-    """What is true of datasets that were written apart: sizes on which they differ become unknown."""
-    first, layouts = sidecars[0], dict(sidecars[0].layouts)
-    for other, key in itertools.product(sidecars[1:], first.layouts):
-        a, b = layouts[key], other.layouts.get(key)
-        if b is None or other.nesting != first.nesting or not a.holds_as(b.spec) or not _same_usual(a, b):
-            _log.warning("the files were written with different specs for %r: inferring the features.", key)
-            return None
-        outer = [
-            x if str(x) == str(y) else Dim(feature=key)
-            for x, y in zip(a.spec.outer, b.spec.outer, strict=True)
-        ]
-        usual = a.usual if a.usual == b.usual or not a.usual else (-1, *a.usual[1:])
-        layouts[key] = Layout(
-            key, a.spec.with_outer(outer), usual, a.shaped or b.shaped, a.optional or b.optional, a.is_list
-        )
-    return replace(first, layouts=layouts)
+def _give_up(path: str, reason: str) -> Sidecar | None:
+    _log.warning("%s %s, so the features are inferred.", printable(path), reason)
+    return None
 
 
-def _same_usual(a: Layout, b: Layout) -> bool:
-    """Whether one rule gives the shapes that both leave unsaid."""
-    if a.is_list != b.is_list:
-        return False
-    if a.usual is None or b.usual is None or a.usual == b.usual:
-        return a.usual == b.usual
-    return a.usual[1:] == b.usual[1:] and all(size > 0 for size in a.usual[1:])
+def _either(a: Layout, b: Layout) -> Layout | None:
+    """A layout that reads what either wrote, if there is one. Sizes on which they differ become unknown."""
+    forms = {(each.spec.with_outer([0] * len(each.spec.outer)), each.is_list) for each in (a, b)}
+    usual = a.usual
+    if usual and b.usual and usual != b.usual and usual[1:] == b.usual[1:] and min(usual[1:], default=1) > 0:
+        usual = (-1, *usual[1:])
+    elif usual != b.usual:
+        return None
+    if len(forms) > 1:
+        return None
+    sizes = zip(a.spec.outer, b.spec.outer, strict=True)
+    spec = a.spec.with_outer(x if str(x) == str(y) else Dim(feature=a.key) for x, y in sizes)
+    return replace(a, spec=spec, usual=usual, shaped=a.shaped or b.shaped, optional=a.optional or b.optional)
 
 
 def _spec_texts(specs: dict[str, Spec]) -> dict[str, str]:
