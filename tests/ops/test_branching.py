@@ -17,6 +17,13 @@ def test_branches_take_operands_and_outer_tensors_and_give_trees():
     assert_like_numpy(fn, "float32[n]", ragged("float32", [1, 9, 0, 7, 2]))
 
 
+def test_large_rows():
+    def fn(x):
+        return fl.switch((x[0, 0] % 3).astype("int64"), [lambda: x, lambda: x * x, lambda: x.T])
+
+    assert_like_numpy(fn, "float32[40, 40]", ragged("float32", [40] * 12, 40))
+
+
 def test_python_numbers_stay_weak():
     assert spec_of(lambda x: x * fl.cond(x.any(), lambda: 0.5, lambda: 2), "float32[3]") == "float32[3]"
 
@@ -60,7 +67,7 @@ def test_guards_fire_only_in_the_branch_taken(risky):
         return fl.cond(x[0] > 0, risky, lambda x: x[0], x)
 
     assert mapped(fn, "int64[n]", [[0], [-1, 5]]) == [0, -1]
-    assert guard_error(fn, "int64[n]", [[0], [-1, 5], [1], [0]], "").record == 2
+    assert guard_error(fn, "int64[n]", [[0], [-1, 5], [1], [0]], "out of range|ensure_shape").record == 2
 
 
 def test_a_kept_guard_fires_though_the_result_is_unused():

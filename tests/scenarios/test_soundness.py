@@ -69,7 +69,7 @@ x[:, [1, 0, 1]] ; x[[0, 1], [1, 0]] ; x[[0], :, [0]] ; x[0, ..., [0, 0]] ; x[Non
 x[<SLICE>, fl.arange(i)] ; x[i == 1] ; x[np.nonzero(x)] ; np.flatnonzero(x) ; np.argwhere(x[None])
 fl.take(x, fl.arange(i), <AXIS>) ; fl.take(np.arange(12.0).reshape(6, 2), (x > 1) * 3 - i)
 np.take(x, [0, 2]) ; fl.take(x, i)
-np.take(x, [-7, 9], <AXIS>, mode='wrap') ; np.take_along_axis(x, np.argsort(x, -1, stable=True), -1)
+np.take(np.append(x, 1), [-7, 9], mode='wrap') ; np.take_along_axis(x, np.argsort(x, -1, stable=True), -1)
 fl.one_hot((x > 1) + i - 1, 3, <DTYPE>) ; fl.one_hot((x.ravel() > 1) + i, 20).sum(axis=0)
 fl.one_hot((x.ravel() > 1) * 2, i + 3, <DTYPE>).max(axis=0, initial=0)
 fl.cond(i == 1, lambda: np.flip(x), lambda: x)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import arguments, buffers, tree
-from feedline.core.column import Column, DenseColumn, concatenate
+from feedline.core.column import Column, DenseColumn, concatenate, copy_runs
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError, public
 from feedline.core.merge import check_structure, either
@@ -21,6 +21,8 @@ from feedline.graph.program import Program, rewrite
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, branch, keep_guard
 from feedline.ops.elementwise import converted, result_type
+
+_LARGE_ROW = 2048  # In bytes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class Switch(Op):
             if rows.size == index.rows:
                 return tuple(program.run(rows.size, given))
             try:
-                results.append(program.run(rows.size, [column.take(rows) for column in given]))
+                results.append(program.run(rows.size, [_taken(column, rows) for column in given]))
             except DataError as error:
                 error.row = int(rows[error.row or 0])
                 raise
@@ -167,18 +169,27 @@ def _program(outputs: list[Node], guards: list[Node], start: int, slots: dict[No
     return Program([new[node] for node in outputs], [new[node] for node in guards])
 
 
+def _taken(column: Column, rows: np.ndarray) -> Column:
+    """Large rows stay where they are: image ops read them there, and a branch may just pass them on."""
+    values = column.values
+    is_large = (
+        isinstance(column, DenseColumn) and values.flags.c_contiguous and values[:1].nbytes > _LARGE_ROW
+    )
+    return (column.ragged() if is_large else column).take(rows)
+
+
 def _in_place(parts: Sequence[Column], groups: list[np.ndarray]) -> Column:
     """The branches' results as one column, with each row back where it came from."""
-    first = parts[0].values
-    if all(
-        isinstance(p, DenseColumn) and p.items is None and p.values.shape[1:] == first.shape[1:]
-        for p in parts
-    ):
-        out = buffers.empty((sum(map(len, groups)), *first.shape[1:]), first.dtype)
-        for part, rows in zip(parts, groups, strict=True):
+    first = parts[0].row(0)
+    if not all(part.items is None and part.is_uniform and part.row(0).shape == first.shape for part in parts):
+        return concatenate(parts).take(np.concatenate(groups).argsort())
+    out = buffers.empty((sum(map(len, groups)), *first.shape), first.dtype)
+    for part, rows in zip(parts, groups, strict=True):
+        if isinstance(part, DenseColumn):
             out[rows] = part.values
-        return DenseColumn(out)
-    return concatenate(parts).take(np.concatenate(groups).argsort())
+        else:
+            copy_runs(out.reshape(-1), rows * first.size, part.values, part.starts, part.sizes)
+    return DenseColumn(out)
 
 
 def _scalar(name: str, value: Any, kinds: str, advice: str) -> Any:

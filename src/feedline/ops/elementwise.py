@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.core import buffers
 from feedline.core.column import Column, DenseColumn, share_items
+from feedline.core.dim import Dim
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.spec import BYTES, Spec, as_dtype, dtype_name
 from feedline.graph.node import Node
@@ -36,6 +37,19 @@ class Elementwise(Op):
 
     def infer(self, *inputs: Node) -> Spec:
         return Spec(self.dtype, broadcast_shape([node.spec for node in inputs]))
+
+    def lengths(self, node: Node) -> dict[int, Tensor]:
+        found = {}
+        for axis, size in enumerate(node.spec.shape):
+            if isinstance(size, Dim):
+                source = node
+                while isinstance(source.op, Elementwise) and (
+                    holders := [each for each in source.inputs if size in each.spec.shape]
+                ):
+                    source = holders[0]
+                if source is not node:
+                    found[axis] = Tensor(source).shape[source.spec.shape.index(size)].tensor
+        return found
 
     def compute(self, *arrays: np.ndarray) -> np.ndarray:
         shape, operands = aligned(arrays)
