@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile, ImageOps
 
+from feedline.core import buffers
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.ops.image.decoding import decode
 
@@ -135,7 +136,8 @@ def test_the_limit_on_pixels_is_adjustable(kind, mode, options):
         decode(data, max_pixels=37 * 52 - 1)
 
 
-def test_a_huge_header_is_refused_before_memory_is_taken():
+def test_a_huge_header_is_refused_before_memory_is_taken(monkeypatch):
+    monkeypatch.setattr(buffers, "_SMALLEST", 1 << 60)  # Recycled memory is hidden from tracemalloc.
     jpeg, png = bytearray(encoded()), bytearray(encoded("PNG"))
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, 60_000, 60_000)
     struct.pack_into(">II", png, 16, 60_000, 60_000)
