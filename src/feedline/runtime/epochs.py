@@ -37,8 +37,9 @@ class Epochs:
         self._next, self._latest = self._next if self._next.epoch == epoch else Progress(epoch), None
 
     def save(self) -> dict[str, Any]:
-        under_way = self._latest and not self._latest.finished
-        return state.save(self._stage, self._latest if self._latest and under_way else self._next)
+        return state.save(
+            self._stage, self._latest if self._latest and not self._latest.finished else self._next
+        )
 
     def load(self, saved: Any) -> None:
         self._next, self._latest = state.load(self._stage, saved), None
@@ -47,4 +48,6 @@ class Epochs:
         self._latest, self._next = progress, Progress(progress.epoch + 1)
 
     def _is_over(self, progress: Progress) -> bool:
-        return progress.finished or (self._stage.seeks_cheaply and progress.position >= self._stage.count())
+        """A loop that knows the length takes that many elements, and never sees the end."""
+        counted = self._stage.seeks_cheaply or not self._stage.streams
+        return progress.finished or (counted and progress.position >= self._stage.count())

@@ -106,7 +106,7 @@ class Iterator:
     @public
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that says how far the caller has come. Prefetched elements do not count."""
-        return state.save(self._stage, self._progress)
+        return state.save(self._stage, self._progress, self._span)
 
     @public
     def load_state_dict(self, saved: dict[str, Any]) -> None:
@@ -115,7 +115,7 @@ class Iterator:
         Raises:
             StateError: If it belongs to another pipeline, other seeds or other files.
         """
-        progress = state.load(self._stage, saved)
+        progress = state.load(self._stage, saved, self._span)
         self.close()
         self._begin(progress)
         if self._on_load:

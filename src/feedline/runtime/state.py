@@ -1,19 +1,24 @@
 """An iterator's state: an epoch, a position, and a fingerprint of the pipeline that they belong to."""
 
+import contextlib
 import hashlib
 import json
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.core import tree
 from feedline.core.errors import StateError
-from feedline.core.text import counted, printable
+from feedline.core.text import counted, listing, printable
+from feedline.runtime.parts import ENDLESS
 from feedline.runtime.stage import Stage
 
 VERSION = 1
 _NAMED_STAGES = 12  # A longer pipeline's other stages share one digest, which keeps a state under 1 KB.
 _LABEL_LENGTH = 48
+_WHOLE = range(ENDLESS)
+_PASS_IT = "Pass what state_dict() gave, or what json.loads makes of its JSON."
 
 
 @dataclass
@@ -25,24 +30,52 @@ class Progress:
     finished: bool = False
 
 
-def save(stage: Stage, progress: Progress) -> dict[str, Any]:
-    stages = [entry for entry, _ in _fingerprint(stage)]
-    return {"version": VERSION, "epoch": progress.epoch, "position": progress.position, "stages": stages}
+def save(stage: Stage, progress: Progress, span: range = _WHOLE) -> dict[str, Any]:
+    """`progress` counts within `span`, which is recorded if it is not the whole epoch."""
+    state: dict[str, Any] = {"version": VERSION, "epoch": progress.epoch, "position": progress.position}
+    if span != _WHOLE:
+        state["positions"] = [span.start, span.stop, span.step]
+    return state | {"stages": [entry for entry, _ in _fingerprint(stage)]}
 
 
-def load(stage: Stage, state: Any) -> Progress:
-    match state:
-        case {"version": 1, "epoch": int(epoch), "position": int(position), "stages": list(saved)} if (
-            min(epoch, position) >= 0
-        ):
-            _compare([str(entry) for entry in saved], _fingerprint(stage))
-            return Progress(epoch, position)
-        case {"version": int(version)} if version > VERSION:
+def load(stage: Stage, state: Any, span: range = _WHOLE) -> Progress:
+    progress, saved_span, stages = _parse(state)
+    _compare(stages, _fingerprint(stage))
+    if saved_span != span:
+        theirs, ours = (
+            "a whole epoch" if each == _WHOLE else f"positions={each}" for each in (saved_span, span)
+        )
+        raise StateError(
+            f"this state counts within {theirs}, and is being loaded for {ours}.",
+            "Load it into an iterator over the same positions.",
+        )
+    if progress.position and stage.seeks_cheaply and progress.position > stage.count():
+        raise StateError(
+            f"this state is at position {progress.position:,}, but an epoch has {counted(stage.count(), 'element')}.",
+            "Pass what state_dict() gave, unchanged.",
+        )
+    return progress
+
+
+def _parse(state: Any) -> tuple[Progress, range, list[str]]:
+    """Checkpoint libraries may give numbers back as arrays of rank 0, and lists as tuples."""
+    if not isinstance(state, Mapping):
+        raise StateError(f"this is not a feedline state, but a {type(state).__name__}.", _PASS_IT)
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        if (version := operator.index(state["version"])) > VERSION:
             problem = f"this state has format version {version}, and this feedline reads up to {VERSION}."
             raise StateError(problem, "Upgrade feedline.")
-    found = f"the keys {list(state)}" if isinstance(state, Mapping) else f"a {type(state).__name__}"
+        epoch, position = operator.index(state["epoch"]), operator.index(state["position"])
+        span = range(*state["positions"]) if "positions" in state else _WHOLE
+        if (
+            version == 1
+            and epoch >= 0
+            and 0 <= position < ENDLESS
+            and isinstance(state["stages"], list | tuple)
+        ):
+            return Progress(epoch, position), span, [str(entry) for entry in state["stages"]]
     raise StateError(
-        f"this is not a feedline state, or is a damaged one: got {found}.", "Pass what state_dict() gave."
+        f"this is not a feedline state, or is a damaged one. Its keys are {listing(state)}.", _PASS_IT
     )
 
 

@@ -54,7 +54,7 @@ class Distribute(Stage):
         stages = list(self.input.walk())
         # Rows are left uncomputed back to the last stage that has to see them all.
         seeing_all = (
-            [i for i, stage in enumerate(stages) if stage.sees_all]
+            [i for i, stage in enumerate(stages) if stage.sees_all or getattr(stage, "changes_count", False)]
             if self.input.splits
             else [len(stages) - 1]
         )
