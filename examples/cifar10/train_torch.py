@@ -2,7 +2,7 @@
 
     torchrun --standalone --nproc-per-node 2 train_torch.py data --checkpoint run.pt
 
-Each rank takes a GPU if there is one for each, and otherwise the CPU. A run may resume on any number of ranks.
+Each rank takes a GPU if there are enough, and otherwise the CPU. A run may resume on any number of ranks.
 """
 
 import itertools
@@ -92,10 +92,8 @@ def main(args, device):
         stats = batches.stats()
         waited += stats.waiting * stats.seconds
         say(f"epoch {epoch}: loss {loss.item():.3f}")
-    seconds = time.perf_counter() - start
-    say(
-        f"trained on {dist.get_world_size()} ranks in {seconds:.1f} s, {waited / seconds:.1%} of it waiting for data"
-    )
+    seconds, ranks = time.perf_counter() - start, dist.get_world_size()
+    say(f"trained on {ranks} ranks in {seconds:.1f} s, {waited / seconds:.1%} of it waiting for data")
 
     for split in inputs.evaluation_splits(args):
         batches = inputs.evaluation(args.data, split, args.batch_size).distribute().to_torch(device)

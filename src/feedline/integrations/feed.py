@@ -68,9 +68,9 @@ class Feed:
     def _begin(self, send: Send, ahead: int) -> "FeedIterator":
         if self._dataset.stage.live or self._dataset.options.prefetch == 0:
             ahead = 0
-        if self._lead.final and self._lead.elements:  # The epoch is unfinished, whatever the dataset thinks.
-            self._dataset.load_state_dict(self.state_dict())
-            self._lead = Lead()
+        if self._lead.elements and self._dataset.stage.closes:
+            # A distributed dataset refuses to leave an epoch unfinished, so it must know what was not taken.
+            self.load_state_dict(self.state_dict())
             iter(self._dataset).close()
         iterator = FeedIterator(iter(self._dataset), send, ahead, self._follow)
         self._follow(iterator.lead)

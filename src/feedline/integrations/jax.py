@@ -126,7 +126,8 @@ class _Target:
             raise DataError(
                 f"{self.name!r} holds {array[lost][0]}, which does not fit in {dtype}: JAX has no 64-bit "
                 "types by default.",
-                "Turn them on: jax.config.update('jax_enable_x64', True)\nOr make it fit, or drop it, in a map.",
+                "Turn them on: jax.config.update('jax_enable_x64', True)\n"
+                "Or make it fit, or drop it, in a map.",
                 feature=self.name,
             )
         return narrow

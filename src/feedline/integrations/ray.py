@@ -33,7 +33,8 @@ def to_ray(dataset: Pipeline, epoch: int) -> Any:
             "to_ray needs a dataset that ends.",
             "Write take(n), or drop repeat() and call to_ray(epoch=n) for each epoch.",
         )
-    result = ray.data.read_datasource(FeedlineDatasource(dataset, epoch))
+    blocks = 1 if dataset.stage.blocker else None  # Or Ray cuts each block of the one task into 200.
+    result = ray.data.read_datasource(FeedlineDatasource(dataset, epoch), override_num_blocks=blocks)
     result.context.execution_options.preserve_order = True
     return result
 

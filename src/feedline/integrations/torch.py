@@ -31,6 +31,8 @@ class TorchDataset(Feed, IterableDataset):
     of its rows.
     """
 
+    batch_sampler = None  # Lightning expects one wherever there is a `sampler`.
+
     def __init__(self, dataset: Pipeline, device: Any) -> None:
         super().__init__(dataset)
         self._device = _as_device(device)

@@ -51,7 +51,8 @@ def load(stage: Stage, state: Any, span: range = _WHOLE) -> Progress:
         )
     if progress.position and stage.seeks_cheaply and progress.position > stage.count():
         raise StateError(
-            f"this state is at position {progress.position:,}, but an epoch has {counted(stage.count(), 'element')}.",
+            f"this state is at position {progress.position:,}, "
+            f"but an epoch has {counted(stage.count(), 'element')}.",
             "Pass what state_dict() gave, unchanged.",
         )
     return progress

@@ -92,12 +92,15 @@ class Distribute(Stage):
                 raise ShapeError(
                     "cannot distribute: the last batch could be short, and would not divide among the ranks.",
                     f"The batches are made here:\n  {size.origin}\n"
-                    "For training, pass drop_remainder=True or repeat() first. For evaluation, pad_remainder=True.",
+                    "For training, pass drop_remainder=True or repeat() first. "
+                    "For evaluation, pad_remainder=True.",
                 )
             if size is None or size % self.ranks != 0:
                 raise ShapeError(
-                    f"cannot distribute {name!r}: the first axis of {spec} does not divide among {self.ranks} ranks.",
-                    f"Every leaf needs the batch as its first axis, and a batch size that is a multiple of {self.ranks}.",
+                    f"cannot distribute {name!r}: the first axis of {spec} does not divide among "
+                    f"{self.ranks} ranks.",
+                    "Every leaf needs the batch as its first axis, "
+                    f"and a batch size that is a multiple of {self.ranks}.",
                 )
 
 
