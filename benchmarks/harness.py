@@ -18,9 +18,8 @@ import psutil
 from benchmarks.workload import ROOT, WORK, load
 
 DALI_PYTHON = ROOT / ".venv-dali" / "bin" / "python"
-PATIENCE = 180  # Seconds to wait for a batch.
-WARM_UP = 1.5  # Seconds, after the first batch.
-SETTLING = 0.1  # Seconds at the start of a round, to bring the CPU's caches back.
+PATIENCE = 90  # Seconds to wait for a batch.
+SETTLING = 0.4  # Seconds at the start of a round, in which caches, buffers and autotuners recover.
 
 
 class Failed(Exception):
@@ -43,9 +42,9 @@ class Contender:
             )  # fmt: skip
         self.batch, self.rates, self.peak_memory = {}, [], 0
 
-    def warm_up(self):
+    def warm_up(self, seconds):
         self.batch = self._answer()
-        self._run_for(WARM_UP)
+        self._run_for(seconds)
         self._signal(signal.SIGSTOP)
 
     def time_round(self, seconds):
@@ -127,7 +126,7 @@ def measure(name, rounds, seconds):
         for system in workload.systems:
             with reporting_failure(system):
                 contender = contenders[system] = Contender(name, system)
-                contender.warm_up()
+                contender.warm_up(seconds)
                 reference = next(iter(contenders.values()))
                 check_same_work(contender.batch, reference.batch, workload.varying_axes)
         for number in range(rounds):

@@ -32,27 +32,40 @@ def tutorial(folder, parse, window=WINDOW):
     return ds.shuffle(window).repeat().map(parse, num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def tuned(folder, stages, batch_size, window=WINDOW):
-    """`stages`, which get batches of shuffled records, in the fastest arrangement that we found.
+def per_core(folder, stages):
+    """`stages` on endless records, with each core running all of them on its own files.
 
-    tf.data pays for every stage that an element passes, and more if it changes threads there. So each
-    core runs the whole pipeline on its own files, and records are batched at once and shuffled as one
-    tensor. That beat parallel reads, parallel maps, `Dataset.shuffle` and autotuning.
+    tf.data pays for every stage that an element passes, and more if it changes threads there. This
+    arrangement beat parallel reads, parallel maps and autotuning.
     """
     files = shards(folder)
     lanes = min(CORES, len(files))
-    block = max(window // lanes // batch_size, 1) * batch_size
 
     def lane(number):
         names = tf.data.Dataset.from_tensor_slices(tf.constant(files)[number::lanes])
-        blocks = tf.data.TFRecordDataset(names.shuffle(len(files)).repeat()).batch(block, drop_remainder=True)
-        return stages(blocks.map(lambda x: tf.reshape(tf.random.shuffle(x), [-1, batch_size])).unbatch())
+        return stages(tf.data.TFRecordDataset(names.shuffle(len(files)).repeat()))
 
     ds = tf.data.Dataset.range(lanes).interleave(lane, lanes, num_parallel_calls=lanes, deterministic=False)
     options = tf.data.Options()
     options.autotune.enabled = False
     options.threading.max_intra_op_parallelism = 1
     return ds.prefetch(2).with_options(options)
+
+
+def by_record(folder, stages, window=256):
+    """For large records: `stages` get them one by one, shuffled."""
+    return per_core(folder, lambda ds: stages(ds.shuffle(max(window // CORES, 16))))
+
+
+def by_batch(folder, stages, batch_size):
+    """For small records: `stages` get batches. Shuffling a window as one tensor beats `Dataset.shuffle`."""
+    block = max(WINDOW // CORES // batch_size, 1) * batch_size
+
+    def shuffled(ds):
+        blocks = ds.batch(block, drop_remainder=True)
+        return stages(blocks.map(lambda x: tf.reshape(tf.random.shuffle(x), [-1, batch_size])).unbatch())
+
+    return per_core(folder, shuffled)
 
 
 def compiled(fn):

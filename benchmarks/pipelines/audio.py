@@ -9,9 +9,11 @@ FEATURES = {
 }
 
 
-@tfdata.compiled
 def transform(clips, pitch):
-    return {"spectrogram": tf.math.log(tf.abs(tf.signal.stft(clips, FRAME, HOP)) + 1e-6), "pitch": pitch}
+    """Spelling out `tf.abs` is as fast as XLA, under which two FFTs at once can deadlock."""
+    bins = tf.signal.stft(clips, FRAME, HOP)
+    magnitude = tf.sqrt(tf.square(tf.math.real(bins)) + tf.square(tf.math.imag(bins)))
+    return {"spectrogram": tf.math.log(magnitude + 1e-6), "pitch": pitch}
 
 
 def clip(record):
@@ -20,7 +22,6 @@ def clip(record):
 
 
 def pipeline(folder, batch_size=64):
-    def stages(ds):
-        return ds.unbatch().map(clip).batch(batch_size, drop_remainder=True).map(transform)
-
-    return tfdata.tuned(folder, stages, batch_size, 256)
+    return tfdata.by_record(
+        folder, lambda ds: ds.map(clip).batch(batch_size, drop_remainder=True).map(transform)
+    )

@@ -18,5 +18,4 @@ def encode(records):
 
 
 def pipeline(folder, batch_size=16_384):
-    # Small batches stay in the CPU's cache.
-    return tfdata.tuned(folder, lambda ds: ds.map(encode).rebatch(batch_size, drop_remainder=True), 1024)
+    return tfdata.by_batch(folder, lambda ds: ds.map(encode), batch_size)

@@ -46,6 +46,4 @@ def two_views(record):
 
 
 def pipeline(folder, batch_size=32):
-    return tfdata.tuned(
-        folder, lambda ds: ds.unbatch().map(two_views).batch(batch_size, True), batch_size, 256
-    )
+    return tfdata.by_record(folder, lambda ds: ds.map(two_views).batch(batch_size, drop_remainder=True))

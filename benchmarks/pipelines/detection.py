@@ -46,4 +46,4 @@ def augment(record):
 
 
 def pipeline(folder, batch_size=16):
-    return tfdata.tuned(folder, lambda ds: ds.unbatch().map(augment).batch(batch_size, True), batch_size, 256)
+    return tfdata.by_record(folder, lambda ds: ds.map(augment).batch(batch_size, drop_remainder=True))

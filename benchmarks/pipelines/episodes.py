@@ -23,6 +23,6 @@ def windows(record):
 
 def pipeline(folder, batch_size=128):
     def stages(ds):
-        return ds.unbatch().map(windows).unbatch().shuffle(BUFFER // CORES).batch(batch_size, True)
+        return ds.map(windows).unbatch().shuffle(BUFFER // CORES).batch(batch_size, drop_remainder=True)
 
-    return tfdata.tuned(folder, stages, 16, 64)
+    return tfdata.by_record(folder, stages, window=64)

@@ -20,6 +20,6 @@ def mask(batch):
 
 
 def pipeline(folder, batch_size=256):
-    return tfdata.tuned(
+    return tfdata.by_batch(
         folder, lambda ds: ds.map(lambda x: mask(tf.io.parse_example(x, FEATURES))), batch_size
     )

@@ -45,7 +45,7 @@ def pipeline(folder, batch_size=16):
 
     # Fixed shares of each group cost less than `sample_from_datasets` on every record.
     corpora = [
-        tfdata.tuned(folder / name, lambda ds: ds, round(DOCUMENTS * w)) for name, w in WEIGHTS.items()
+        tfdata.by_batch(folder / name, lambda ds: ds, round(DOCUMENTS * w)) for name, w in WEIGHTS.items()
     ]
     ds = tf.data.Dataset.zip(*corpora).map(prepare, num_parallel_calls=2)
     return ds.rebatch(batch_size, drop_remainder=True).prefetch(2)

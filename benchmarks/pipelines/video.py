@@ -26,4 +26,4 @@ def prepare(records):
 
 
 def pipeline(folder, batch_size=32):
-    return tfdata.tuned(folder, lambda ds: ds.map(prepare), batch_size, 256)
+    return tfdata.by_record(folder, lambda ds: ds.batch(batch_size, drop_remainder=True).map(prepare))

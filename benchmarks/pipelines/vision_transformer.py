@@ -114,7 +114,6 @@ def mixup(images, labels):
 
 
 def pipeline(folder, batch_size=64):
-    def stages(ds):
-        return ds.unbatch().map(augment).batch(batch_size, drop_remainder=True).map(mixup)
-
-    return tfdata.tuned(folder, stages, batch_size, 256)
+    return tfdata.by_record(
+        folder, lambda ds: ds.map(augment).batch(batch_size, drop_remainder=True).map(mixup)
+    )

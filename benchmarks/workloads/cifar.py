@@ -64,7 +64,7 @@ def tf_tuned(folder, batch_size):
         batch = tf.io.parse_example(records, tf_features())
         return batch | {"image": crop_and_flip(tf.io.decode_raw(batch["image"], tf.uint8))}
 
-    ds = tfdata.tuned(folder, lambda ds: ds.map(augment), 128)
+    ds = tfdata.by_batch(folder, lambda ds: ds.map(augment), 128)
     return ds if batch_size == 128 else ds.rebatch(batch_size, drop_remainder=True)
 
 

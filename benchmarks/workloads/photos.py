@@ -87,17 +87,14 @@ def tf_tuned(folder, antialias):
     # Broadcasting over three channels is slow, so these have the image's shape.
     scale, shift = np.tile(1 / STD, (SIZE, SIZE, 1)), np.tile(-MEAN / STD, (SIZE, SIZE, 1))
 
-    def augment(example):
+    def augment(record):
+        example = tf.io.parse_single_example(record, tf_features())
         corner, size = tf_crop_box(tf.io.extract_jpeg_shape(example[IMAGE]))
         image = tf.io.decode_and_crop_jpeg(example[IMAGE], tf.concat([corner[:2], size[:2]], 0), 3)
         image = tf.image.resize(tf.image.random_flip_left_right(image), [SIZE, SIZE], antialias=antialias)
         return {"image": image * scale + shift, "label": example[LABEL]}
 
-    def stages(ds):
-        ds = ds.map(lambda records: tf.io.parse_example(records, tf_features())).unbatch()
-        return ds.map(augment).batch(BATCH, drop_remainder=True)
-
-    return tfdata.tuned(folder, stages, BATCH, WINDOW)
+    return tfdata.by_record(folder, lambda ds: ds.map(augment).batch(BATCH, drop_remainder=True), WINDOW)
 
 
 def dali(folder, antialias):
@@ -143,7 +140,7 @@ def dataloader(folder, antialias):
     def augment(example):
         image = Image.open(io.BytesIO(example[IMAGE]))
         pixels = torch.from_numpy(np.array(image.crop(crop_box(*image.size)).convert("RGB")))
-        # On uint8 with the channels last, this is torchvision's vectorised path, and faster than Pillow.
+        # On uint8 with the channels last, this is the vectorised path that torchvision takes.
         pixels = torch.nn.functional.interpolate(
             pixels[None].permute(0, 3, 1, 2), (SIZE, SIZE), mode="bilinear", antialias=antialias
         )

@@ -67,7 +67,7 @@ def tf_tuned(folder, layout):
 
     from benchmarks.peers import tfdata
 
-    return tfdata.tuned(
+    return tfdata.by_batch(
         folder, lambda ds: ds.map(lambda x: tf.io.parse_example(x, tf_features(layout))), BATCH
     )
 

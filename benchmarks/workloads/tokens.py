@@ -41,7 +41,7 @@ def tf_tuned(folder):
 
     from benchmarks.peers import tfdata
 
-    return tfdata.tuned(folder, lambda ds: ds.map(lambda x: tf.io.parse_example(x, tf_features())), BATCH)
+    return tfdata.by_batch(folder, lambda ds: ds.map(lambda x: tf.io.parse_example(x, tf_features())), BATCH)
 
 
 def dali(folder):

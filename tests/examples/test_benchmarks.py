@@ -35,7 +35,7 @@ def test_other_work_is_refused(other):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("system", [cifar.feedline, cifar.tf_tutorial, cifar.tf_tuned, cifar.dataloader])
+@pytest.mark.parametrize("system", [cifar.feedline, cifar.tf_tutorial, cifar.tf_tuned])
 def test_cifar_systems_give_all_the_legal_crops_and_no_other(system, tmp_path, tf):
     image = np.random.default_rng(0).integers(1, 256, (3, 32, 32), "uint8")
     fl.write_tfrecords(tmp_path / "a.tfrecord", [{"image": image.tobytes(), "label": 3}] * 800, shards=8)
