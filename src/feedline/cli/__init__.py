@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from feedline import FeedlineError, __version__
-from feedline.cli import demo, terminal
+from feedline.cli import check, convert, demo, head, inspect, profile, terminal, verify
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -55,5 +55,13 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (demo.demo,):
+for _command in (
+    demo.demo,
+    inspect.inspect,
+    head.head,
+    verify.verify,
+    convert.convert,
+    check.check,
+    profile.profile,
+):
     app.command()(_reporting(_command))

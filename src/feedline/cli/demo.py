@@ -49,7 +49,7 @@ def demo(
     if data and not (data / "train.tfrecords").is_file():
         raise WrongCall(
             f"there is no train.tfrecords in {str(data)!r}.",
-            "--data takes a folder of CIFAR-10 records, with the features 'image' (3,072 bytes) and 'label'.\n"
+            "--data takes a folder of CIFAR-10 records, each an 'image' (3,072 bytes) and a 'label'.\n"
             "Leave it out to run on generated images.",
         )
     with tempfile.TemporaryDirectory(prefix="feedline-demo-") as scratch:

@@ -62,9 +62,13 @@ def labelled(label: str, style: str, message: object, *, to: Console = out) -> N
         say(line, to=to)
 
 
-def complain(error: BaseException, *, to: Console = err) -> None:
+def note(message: str) -> None:
+    labelled("note", FAINT, message, to=err)
+
+
+def complain(error: BaseException) -> None:
     label = "error" if type(error) in (WrongCall, FeedlineError) else type(error).__name__
-    labelled(label, BAD, error, to=to)
+    labelled(label, BAD, error, to=err)
 
 
 @contextlib.contextmanager

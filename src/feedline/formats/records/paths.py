@@ -67,7 +67,7 @@ def _expand(name: str, store: LocalStore | RemoteStore) -> list[File]:
 
 
 def _records_among(paths: list[str], name: str, pattern: str, store: LocalStore | RemoteStore) -> list[File]:
-    wanted = [path for path in sorted(paths) if not _is_companion(os.path.basename(path), pattern)]
+    wanted = [path for path in sorted(paths) if not is_companion(os.path.basename(path), pattern)]
     files = [file for path in wanted if (file := store.file(path))]
     if not files:
         names = sorted(os.path.basename(path.rstrip("/")) for path in paths)
@@ -78,11 +78,11 @@ def _records_among(paths: list[str], name: str, pattern: str, store: LocalStore 
             "To read the files in subfolders, write a glob such as 'data/**/*.tfrecord'." if wanted else "",
             path=name,
         )
-    _check_complete([file.path for file in files], pattern)
+    check_complete([file.path for file in files], pattern)
     return files
 
 
-def _is_companion(name: str, pattern: str) -> bool:
+def is_companion(name: str, pattern: str) -> bool:
     """Whether a file is of a kind that lies beside records: a marker, an index, metadata or notes."""
     if name.startswith(".") or name.endswith(METADATA_SUFFIX):
         return True
@@ -91,7 +91,7 @@ def _is_companion(name: str, pattern: str) -> bool:
     return bool(_COMPANION_NAME.search(name)) and not asked_for and not _RECORDS_NAME.search(name)
 
 
-def _check_complete(paths: list[str], pattern: str) -> None:
+def check_complete(paths: list[str], pattern: str) -> None:
     """Raise if a shard is absent that `pattern` would have matched: that is what a killed writer leaves."""
     sets = collections.defaultdict(set)
     for parts in filter(None, map(_SHARD.fullmatch, paths)):
@@ -116,7 +116,7 @@ def _shard_set(name: str, stem: str, count: int, suffix: str, store: LocalStore 
     if not is_http(name):
         beside = map(_SHARD.fullmatch, sorted(store.listing(os.path.dirname(name)) or ()))
         tails = {parts[3][4 + len(parts[4]) :] for parts in beside if parts and parts[1] == f"{stem}-"}
-        forms += [(stem, tail) for tail in sorted(tails) if not suffix and not _is_companion(f"x{tail}", "*")]
+        forms += [(stem, tail) for tail in sorted(tails) if not suffix and not is_companion(f"x{tail}", "*")]
     form = next((f for f in forms if any(map(store.file, itertools.islice(shards(*f), 3)))), forms[0])
     files, missing = [], []
     for path in shards(*form):
