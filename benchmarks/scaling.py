@@ -1,6 +1,6 @@
 """What start-up, the index and the shuffle cost with many records in many files. docs/scaling.md uses it.
 
-    python -m benchmarks.scaling FOLDER [--files 10000] [--records 10000]
+    python -m benchmarks.scaling FOLDER [--files 10000] [--records 10000] [--bytes 0]
 
 The defaults write 100 million records (3.3 GB) and their index (0.8 GB) to FOLDER. Each step is measured in
 a new process, as one rank of 512 would meet it, with the files in the page cache.
@@ -30,11 +30,12 @@ def measured(what, count=1, unit=""):
     print(f"{what:34} {wall:8.3f} s {cpu:8.3f} CPU s{each}", flush=True)
 
 
-def write(folder, files, records):
+def write(folder, files, records, size):
     """Copies of one file: what a record holds does not matter to the index or the shuffle."""
     if not (folder / f"part-{files - 1:05}").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        (first,) = fl.write_tfrecords(folder.parent / "part", ({"id": n} for n in range(records)))
+        padding = {"padding": bytes(size)} if size else {}
+        (first,) = fl.write_tfrecords(folder.parent / "part", ({"id": n} | padding for n in range(records)))
         for number in range(files):
             shutil.copyfile(first, folder / f"part-{number:05}")
 
@@ -70,9 +71,10 @@ def one_rank(folder, total):
             next(batches := iter(ds))
         batches.close()
     batches = iter(ds.set_epoch(1) or ds)
+    steps = max(1, min(total, 1_000_000) // ROWS)
     for phase in ("first", "next"):
-        with measured(f"read the {phase} million, shuffled", 16_000 * ROWS, "record"):
-            sum(1 for _ in itertools.islice(batches, 16_000))
+        with measured(f"read the {phase} {steps * ROWS:,}, shuffled", steps * ROWS, "record"):
+            sum(1 for _ in itertools.islice(batches, steps))
     report_memory()
 
 
@@ -95,9 +97,10 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--files", type=int, default=10_000)
     parser.add_argument("--records", type=int, default=10_000, help="in each file")
+    parser.add_argument("--bytes", type=int, default=0, help="to add to each record")
     args = parser.parse_args()
-    data = args.folder / f"{args.files}x{args.records}"
-    write(data, args.files, args.records)
+    data = args.folder / f"{args.files}x{args.records}x{args.bytes}"
+    write(data, args.files, args.records, args.bytes)
     os.environ["FEEDLINE_CACHE"] = str(args.folder / "cache")
     shutil.rmtree(args.folder / "cache" / "index", ignore_errors=True)
     for step in (build_index, one_rank, shuffle):

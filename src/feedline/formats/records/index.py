@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import io
+import random
 import struct
 import threading
 import zlib
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,6 +38,8 @@ _MAGIC, _VERSION = b"FLINDEX\0", 1
 _HEAD = struct.Struct("<8sII32sQII")
 _LOADED = 16 << 20  # Up to this size an index is read and verified at once. A larger one is mapped.
 _THREADS = 8
+# Processes that start together share the work in groups of at least this many files, and bytes.
+_GROUP_FILES, _GROUP_BYTES = 2 * _THREADS, 1 << 30
 _READ = 256 << 10
 _HOP = 8 << 10  # After a record this long, reading only the next header is cheaper than reading on.
 
@@ -91,15 +94,19 @@ def load_or_build(files: Sequence[File], settings: Settings, *, distrust: bool =
     if index := usable():
         return index
     if path := _path(files):
+        groups = _groups(files)
+        _help_with(groups, settings, usable)
         with locked(path), contextlib.suppress(OSError):  # On a full disk, it is kept in memory.
             if not (index := usable()):
                 for abandoned in path.parent.glob(f".{path.name}.*.tmp"):
                     abandoned.unlink()
                 with replacing(path) as temporary, temporary.open("wb") as out:
-                    _write(out, files, settings)
+                    _write(out, files, settings, groups)
                 index = cached(files, settings)
+            for group in groups:
+                forget(group)
     if not index:
-        _write(memory := io.BytesIO(), files, settings)
+        _write(memory := io.BytesIO(), files, settings, [])
         index = Index.parse(np.frombuffer(memory.getbuffer(), np.uint8), _key(files, settings))
     assert index
     return index
@@ -109,6 +116,34 @@ def forget(files: Sequence[File]) -> None:
     if path := _path(files):
         with contextlib.suppress(OSError):
             path.unlink()
+
+
+def _groups(files: Sequence[File]) -> list[list[File]]:
+    """Runs of files that each get an index of their own first. None, if there would be just one."""
+    groups: list[list[File]] = []
+    size = 0
+    for file in files:
+        if not groups or (len(groups[-1]) >= _GROUP_FILES and size >= _GROUP_BYTES):
+            groups.append([])
+            size = 0
+        groups[-1].append(file)
+        size += file.size
+    return groups if len(groups) > 1 else []
+
+
+def _help_with(groups: list[list[File]], settings: Settings, whole: Callable[[], Index | None]) -> None:
+    """Index the groups that nobody has yet, in an order of this process's own, so that few collide."""
+    for group in random.SystemRandom().sample(groups, len(groups)):
+        if (path := _path(group)) and not path.exists():
+            if whole():
+                return
+            load_or_build(group, settings)
+
+
+def _joined(groups: list[list[File]], settings: Settings) -> Generator[tuple[np.ndarray, bool], None, None]:
+    for group in groups:
+        index = load_or_build(group, settings, distrust=True)
+        yield from ((index.of_file(number), index.is_plain_local) for number in range(len(group)))
 
 
 def _path(files: Sequence[File]) -> Path | None:
@@ -127,10 +162,10 @@ def _crc32(entries: np.ndarray, before: int = 0) -> int:
     return isal_zlib.crc32(entries.data, before)
 
 
-def _write(out: BinaryIO, files: Sequence[File], settings: Settings) -> None:
+def _write(out: BinaryIO, files: Sequence[File], settings: Settings, groups: list[list[File]]) -> None:
     firsts, checksum, plain = np.zeros(len(files) + 1, np.int64), 0, True
     out.seek(_HEAD.size + firsts.nbytes)
-    with contextlib.closing(_walk_all(files, settings)) as walked:
+    with contextlib.closing(_joined(groups, settings) if groups else _walk_all(files, settings)) as walked:
         for number, (entries, in_place) in enumerate(walked):
             out.write(entries.data)
             firsts[number + 1] = firsts[number] + len(entries)
