@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.column import Column, DenseColumn, entries, trim_items
+from feedline.core.errors import ArgumentError, public
 from feedline.core.spec import BYTES, Spec
 
 
@@ -18,9 +19,12 @@ class Ragged(Sequence[Any]):
     `Ragged([[1, 2, 3], [4]])` makes one. `ragged_batch` and nested features give them.
     """
 
+    @public
     def __init__(self, rows: Sequence[Any]) -> None:
         from feedline.core.values import common_spec, to_column  # They in turn accept `Ragged` values.
 
+        if not np.iterable(rows):
+            raise ArgumentError(f"Ragged takes a list of arrays, not {rows!r}.")
         self.row_spec: Spec = common_spec(rows)
         self.column: Column = to_column(rows, self.row_spec)
 

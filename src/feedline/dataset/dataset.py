@@ -22,6 +22,7 @@ from feedline.dataset.stages.ordering import Repeat, Shuffle, Slice, Split
 from feedline.dataset.stages.packing import Pack
 from feedline.dataset.stages.python import FlatMap, Python
 from feedline.dataset.stages.rowwise import EnsureSpec, Filter, Map
+from feedline.ops.indexing import OutOfRangeError
 from feedline.runtime.epochs import Epochs
 from feedline.runtime.iterator import EVERYTHING, Iterator, element_at, peek, results
 from feedline.runtime.options import Options
@@ -79,9 +80,9 @@ class Dataset:
         return self._then(Filter(self.stage, fn, seed))
 
     @public
-    def ensure_spec(self, spec: Tree) -> "Dataset":
+    def ensure_spec(self, tree: Tree) -> "Dataset":
         """Declare what the elements are. A clash raises now; what is undecided is checked on each element."""
-        return self._then(EnsureSpec(self.stage, spec))
+        return self._then(EnsureSpec(self.stage, tree))
 
     # Order.
 
@@ -151,6 +152,8 @@ class Dataset:
                 `mask_key` to every batch, which is False for those.
             mask_key: The mask's key.
         """
+        if not isinstance(mask_key, str):
+            raise ArgumentError(f"mask_key must be a name, not {mask_key!r}.")
         mask = mask_key if arguments.flag("pad_remainder", pad_remainder) else None
 
         def stacked(batch: Any, size: int) -> collation.Collation:
@@ -369,11 +372,17 @@ class Dataset:
 
     @public
     def __getitem__(self, index: int) -> Tree:
+        if isinstance(index, slice | str):
+            raise ArgumentError(
+                f"ds[i] takes the number of one element, not {index!r}.",
+                "For a range of elements:  ds.skip(start).take(count)\n"
+                "For one feature:          ds.map(lambda example: example['label'])",
+            )
         self.stage.need_random_access("ds[i]", "Iterate to it instead: ds.skip(i).first()")
         index = arguments.integer("index", index, None)
         count = ENDLESS if self.stage.endless and index >= 0 else len(self)
         if not -count <= index < count:
-            raise IndexError(f"there is no element {index} in a dataset of {count}")
+            raise OutOfRangeError(f"there is no element {index} in a dataset of {count}.")
         return element_at(self.stage, self.options, index % count)
 
     @public

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from feedline.core import tree
 from feedline.core.errors import ArgumentError, public
-from feedline.core.tree import Tree
+from feedline.core.tree import Tree, leaves, map_leaves
 from feedline.dataset.dataset import Dataset, stage_of
 from feedline.dataset.stages.combining import Zip
 from feedline.dataset.stages.files import Records
@@ -59,19 +58,34 @@ def read_tfrecords(
 
 @public
 def read_records(
-    files: Any, *, compression: str | None = "auto", on_error: str = "raise", **options: Any
+    files: Any,
+    *,
+    compression: str | None = "auto",
+    on_error: str = "raise",
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    max_decompressed_bytes: int = MAX_DECOMPRESSED_BYTES,
+    local_copy: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Each record's payload, as `bytes[]`. It takes the options of `read_tfrecords`."""
-    return Dataset(Records(RecordFiles(files, compression=compression, **options), None, on_error))
+    opened = RecordFiles(
+        files,
+        compression=compression,
+        max_record_bytes=max_record_bytes,
+        max_decompressed_bytes=max_decompressed_bytes,
+        local_copy=local_copy,
+        storage_options=storage_options,
+    )
+    return Dataset(Records(opened, None, on_error))
 
 
 @public
-def from_arrays(arrays: Tree) -> Dataset:
+def from_arrays(tree: Tree) -> Dataset:
     """The rows of a tree of arrays of one length. A list of arrays of different shapes is one ragged leaf.
 
     The arrays are not copied, and never written to.
     """
-    return Dataset(Arrays(arrays))
+    return Dataset(Arrays(tree))
 
 
 @public
@@ -99,16 +113,14 @@ def range(n: int) -> Dataset:
 
 
 @public
-def zip(datasets: Tree) -> Dataset:
+def zip(tree: Tree) -> Dataset:
     """One element from each dataset in a dict or tuple, in that structure. It ends with the shortest."""
-    datasets = tuple(datasets) if isinstance(datasets, list) else datasets
-    if not isinstance(datasets, dict | tuple) or not tree.leaves(datasets):
+    datasets = tuple(tree) if isinstance(tree, list) else tree
+    if not isinstance(datasets, dict | tuple) or not leaves(datasets):
         raise ArgumentError(
             "zip takes one dict or tuple of datasets.", "Write fl.zip((a, b)) or fl.zip({'a': a, 'b': b})."
         )
-    return Dataset(
-        Zip(tree.map_leaves(lambda each: stage_of(each, "zip"), datasets)), tree.leaves(datasets)[0].options
-    )
+    return Dataset(Zip(map_leaves(lambda each: stage_of(each, "zip"), datasets)), leaves(datasets)[0].options)
 
 
 @public

@@ -1,13 +1,14 @@
 """Tracing a user's function of one element."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from feedline.core import tree
-from feedline.core.errors import ArgumentError, ShapeError, TraceError, public
-from feedline.core.origin import Origin
+from feedline.core.errors import ArgumentError, FeedlineError, ShapeError, TraceError, public
+from feedline.core.origin import Origin, in_library
 from feedline.core.spec import Spec
 from feedline.core.text import did_you_mean, listing
 from feedline.core.tree import Tree
@@ -42,11 +43,23 @@ class Graph:
 
     def then(self, fn: Callable[[Any], Any], key_slot: Hashable, verb: str = "map") -> "Graph":
         """This graph followed by `fn`, whose random keys come from the input `key_slot`."""
-        element = _rebuilt(tree.map_leaves(Tensor, self.results), Features)
         check_callable(fn, verb, self.spec)
+        return without_hidden_randomness(fn, lambda: self._traced(fn, key_slot, verb))
+
+    def _traced(self, fn: Callable[[Any], Any], key_slot: Hashable, verb: str) -> "Graph":
+        element = _rebuilt(tree.map_leaves(Tensor, self.results), Features)
         key = Tensor(Node(Input(key_slot), (), Spec("uint64", ()), Origin.here()))
-        with tracing(Trace(key, list(self.whole.guards))) as trace, without_hidden_randomness(fn):
-            results = tree.map_leaves(lambda leaf: leaf.node, as_results(fn(element), verb))
+        with tracing(Trace(key, list(self.whole.guards))) as trace:
+            try:
+                returned = fn(element)
+            except Exception as error:
+                if isinstance(error, FeedlineError):
+                    raise
+                if "Tensor" in str(error) or "TracedDim" in str(error):
+                    raise _not_an_array(error) from None
+                error.add_note(f"{verb} called its function with stand-ins for one element: {self.spec}")
+                raise
+            results = tree.map_leaves(lambda leaf: leaf.node, as_results(returned, verb))
         return Graph(Program(tree.leaves(results), trace.guards), results, tuple(trace.calls), trace.draws)
 
     def program(self, leaves: list[int]) -> Program:
@@ -63,9 +76,24 @@ class Features(dict[Any, Any]):
             f"the element has no feature {key!r}.{did_you_mean(key, self)}", f"It has {listing(self, 40)}."
         )
 
+    @public
+    def __getattr__(self, name: str) -> NoReturn:
+        raise NotAnArrayError(
+            f"the element is a dict of {listing(self, 40)}, which has no attribute {name!r}.",
+            f"Take a feature by its key: example[{name if name in self else next(iter(self), name)!r}]",
+        )
+
+    @public
+    def pop(self, key: Any, *default: Any) -> Any:
+        return super().pop(key, *default) if default or key in self else self[key]
+
 
 class MissingFeatureError(ShapeError, TraceError, KeyError):
     __str__ = ShapeError.__str__
+
+
+class NotAnArrayError(TraceError, AttributeError):
+    __str__ = TraceError.__str__
 
 
 def check_callable(fn: Any, verb: str, spec: Tree, count: int = 1) -> None:
@@ -107,4 +135,29 @@ def _rebuilt(node: Tree, mapping: type) -> Tree:
 def _result(leaf: Any, verb: str) -> Tensor:
     if leaf is None:
         raise TraceError(f"the function given to {verb} returned None.", "Return the new element.")
-    return as_tensor(leaf)
+    if isinstance(leaf, str) and "Tensor(" in leaf:
+        raise TraceError(
+            f"str(x) or an f-string gave {leaf!r}, as a traced tensor has no value to write.",
+            "Make text on real arrays: ds.map_python(fn)",
+        )
+    try:
+        return as_tensor(leaf)
+    except ShapeError as error:
+        if isinstance(leaf, list):
+            error.advice = "A list is one array. For several, return a tuple or a dict: return image, label"
+        raise
+
+
+def _not_an_array(error: Exception) -> TraceError:
+    """For what Python or NumPy raises on meeting a traced tensor where it wants a real value."""
+    frame, line = max(
+        reversed(list(traceback.walk_tb(error.__traceback__))), key=lambda at: not in_library(at[0])
+    )
+    return TraceError(
+        f"this does not work on a traced tensor, which has no value yet ({type(error).__name__}: {error}).",
+        "Bytes to numbers:  fl.decode_raw(x, dtype), fl.image.decode(x)\n"
+        "Look up a table:   fl.take(table, index), fl.lookup(x, vocabulary)\n"
+        "Change the dtype:  x.astype('float32')\n"
+        "Or run plain Python on real arrays: ds.map_python(fn)",
+        origin=Origin.at(frame.f_code.co_filename, line),
+    ).with_traceback(error.__traceback__)

@@ -6,15 +6,21 @@ import functools
 import inspect
 import random
 import sysconfig
+import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from feedline.core.digest import digest
 from feedline.core.errors import TraceError
 from feedline.core.origin import Origin
 
+T = TypeVar("T")
+
+_RETRACES = 32
+_PROBLEM = "np.random or random inside map draws once, while tracing, for all elements alike."
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _ADVICE = (
     "Draw afresh for each element:  fl.random.uniform(), fl.random.integers(low, high), fl.random.normal()\n"
@@ -23,19 +29,31 @@ _ADVICE = (
 )
 
 
-@contextlib.contextmanager
-def without_hidden_randomness(fn: Callable[..., Any]) -> Iterator[None]:
-    """Raise a `TraceError` if, within the block, `fn` draws from `np.random` or `random`.
+def without_hidden_randomness(fn: Callable[..., Any], trace: Callable[[], T]) -> T:
+    """`trace()`, which calls `fn`. Raises a `TraceError` if `fn` draws from `np.random` or `random`.
 
     The code of `fn`, and of the user's functions that it names, tells where it could draw; a generator's
     state tells whether it did. So neither a branch not taken nor another thread sets this off.
     """
     suspects = [(source, origin, _state(source)) for source, origin in _sources(fn, set())]
-    yield
+    result, drew = _watched(trace)
     for source, origin, before in suspects:
         if before is None or _state(source) != before:
-            problem = "np.random or random inside map draws once, while tracing, for all elements alike."
-            raise TraceError(problem, _ADVICE, origin=origin)
+            raise TraceError(_PROBLEM, _ADVICE, origin=origin)
+    # A global generator moved, by a way that the code does not show: a library, or else another thread.
+    for _ in range(_RETRACES if drew else 0):
+        again, drew = _watched(trace)
+        if not drew:
+            break
+        if threading.active_count() == 1 or digest(again) != digest(result):
+            raise TraceError(_PROBLEM, f"Something that this function calls makes the draw.\n{_ADVICE}")
+    return result
+
+
+def _watched(trace: Callable[[], T]) -> tuple[T, bool]:
+    """`trace()`, and whether a global generator moved meanwhile."""
+    before = _state(np.random), _state(random)
+    return trace(), (_state(np.random), _state(random)) != before
 
 
 def _state(source: Any) -> str | None:
@@ -81,9 +99,11 @@ def _sources(fn: Any, seen: set[int]) -> Iterator[tuple[Any, Origin]]:
         with contextlib.suppress(ValueError):  # Not assigned yet.
             names[name] = cell.cell_contents
     for value, line in _mentions(fn.__code__, names | dict(zip(parameters, bound, strict=False)) | named):
-        if (source := _as_source(value)) is not None:
-            yield source, Origin.at(fn.__code__.co_filename, line)
-        for each in value if isinstance(value, list | tuple) and len(value) < 100 else [value]:
+        members = list(value.values()) if isinstance(value, dict) else value
+        for each in members if isinstance(members, list | tuple) and len(members) < 100 else [value]:
+            source = _as_source(each.func if isinstance(each, functools.partial) else each)
+            if source is not None:
+                yield source, Origin.at(fn.__code__.co_filename, line)
             yield from _sources(each, seen)
 
 

@@ -21,7 +21,7 @@ from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, next_draw, traced
 from feedline.ops import draws
 from feedline.ops.arranging import broadcast_to
-from feedline.ops.checks import as_axes, as_sequence, given_at_most, plain_size
+from feedline.ops.checks import as_axis, as_sequence, given_at_most, plain_size
 from feedline.ops.window.axes import Axis
 from feedline.ops.window.building import move
 
@@ -93,7 +93,7 @@ def permutation(x: Any, axis: int = 0, *, seed: int | None = None) -> Any:
     if _is_count(x):
         return _draw(draws.Permutation, "", _numbers({"a": 0, "b": 0}, np.int64), x, np.int64)
     x = as_tensor(x)
-    (axis,) = as_axes("permutation", [axis], x.spec)
+    axis = as_axis(axis, x.spec)
     return x[(slice(None),) * axis + (permutation(x.shape[axis]),)]
 
 
@@ -113,7 +113,7 @@ def choice(
     """
     if not _is_count(a):
         a = as_tensor(a)
-        (axis,) = as_axes("choice", [axis], a.spec)
+        axis = as_axis(axis, a.spec)
         return a[(slice(None),) * axis + (choice(a.shape[axis], size, replace, p),)]
     count, shape = as_dim(a, "the number of entries"), _shape(() if size is None else size)
     replace = arguments.flag("replace", replace) or not shape
@@ -189,8 +189,9 @@ def _floats(distribution: int, rule: str, parameters: dict[str, Any], size: Any,
 def _draw(op: Any, rule: str, parameters: list[Tensor], size: Any, dtype: Any, *options: Any) -> Tensor:
     shape = _shape(np.maximum(parameters[0], parameters[1]).shape if size is None else size)
     key, number = next_draw()
-    if all(each.node.value is not None and not each.ndim for each in parameters):
-        _try_now(op(Spec(dtype, ()), 0, rule, *options), np.uint64(0), *parameters)
+    if all(each.node.value is not None and each.size for each in parameters):
+        firsts = [each.ravel()[0] if each.ndim else each for each in parameters]
+        _try_now(op(Spec(dtype, ()), 0, rule, *options), np.uint64(0), *firsts)
     parameters = [broadcast_to(each, shape) if each.ndim else each for each in parameters]
     spec = Spec(dtype, map(plain_size, shape))
     return apply(

@@ -34,7 +34,8 @@ class Reshape(Op):
         advice = _BYTES_ADVICE if x.spec.is_bytes and not x.spec.rank else _ADVICE
         if -1 not in self.shape:
             if dim.equal(total, given) is False:
-                problem = f"cannot reshape {x.spec} to {list(self.shape)}: {total} values are not {given}."
+                held = "1 value is" if total == 1 else f"{total} values are"
+                problem = f"cannot reshape {x.spec} to {list(self.shape)}: {held} not {given}."
                 raise ShapeError(problem, advice)
             dim.refuse_fixed_batch(total, given)
             return Spec(x.spec.dtype, self.shape)

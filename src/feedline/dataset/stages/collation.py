@@ -201,6 +201,27 @@ def _target_size(name: str, size: Any) -> int:
         raise
 
 
+def _ways_out(name: str, spec: Spec, size: int) -> list[str]:
+    x = name.rpartition("/")[2]
+    x = x if x.isidentifier() and name != "element" else "x"
+    small = [isinstance(length, int) and length <= 4 for length in spec.shape]
+    is_image = spec.rank == 3 and not spec.is_bytes and not small[0] and not spec.is_nested
+    is_image = is_image and (small[2] or isinstance(spec.shape[2], Dim))
+    guesses = (224, 224, 3) if is_image else (100,) * spec.rank
+    shape = tuple(b if isinstance(a, Dim) else a for a, b in zip(spec.shape, guesses, strict=True))
+    fixes = [f"fl.pad_to({x}, {shape})"]
+    if is_image and any(isinstance(length, Dim) for length in spec.shape[:2]):
+        fixes = [f"fl.image.resize({x}, 224, 224)  or  fl.image.crop_or_pad({x}, 224, 224)"]
+        if not small[2]:
+            fixes += [f"after fixing the channels: {x} = fl.ensure_shape({x}, (None, None, 3))"]
+    return [
+        f"Give it one size:       {fixes[0]}",
+        *(f"                        {more}" for more in fixes[1:]),
+        f"If it has one already:  fl.ensure_shape({x}, {shape})",
+        f"Or keep the sizes:      ds.padded_batch({size})  or  ds.ragged_batch({size})",
+    ]
+
+
 def _cannot_batch(name: str, spec: Spec, size: int) -> ShapeError:
     unknowns = list(dict.fromkeys(symbol for length in spec.outer for symbol in symbols(length)))
     if short := next((symbol for symbol in unknowns if symbol.short_of), None):
@@ -217,22 +238,7 @@ def _cannot_batch(name: str, spec: Spec, size: int) -> ShapeError:
         subject = f"{listing(names)} {'are' if len(names) > 1 else 'is'}" if names else "Its size is"
         source = "read from each record" if any(symbol.feature for symbol in here) else "left open"
         lines += [f"{subject} {source} here:", f"  {origin}"]
-    x = name.rpartition("/")[2] if name.rpartition("/")[2].isidentifier() and name != "element" else "x"
-    is_image = spec.rank == 3 and not spec.is_bytes and (isinstance(spec.shape[2], Dim) or spec.shape[2] <= 4)
-    guess = 224 if is_image else 100
-    shape = tuple(guess if isinstance(length, Dim) else length for length in spec.shape)
-    if is_image:
-        shape = (*shape[:2], 3 if isinstance(spec.shape[2], Dim) else shape[2])
-    fix = (
-        f"fl.image.resize({x}, 224, 224)  or  fl.image.crop_or_pad({x}, 224, 224)"
-        if is_image
-        else f"fl.pad_to({x}, {shape})"
-    )
-    lines += [
-        f"Give it one size:       {fix}",
-        f"If it has one already:  fl.ensure_shape({x}, {shape})",
-        f"Or keep the sizes:      ds.padded_batch({size})  or  ds.ragged_batch({size})",
-    ]
+    lines += _ways_out(name, spec, size)
     return ShapeError(
         f"cannot batch {name!r}: its shape {spec} can differ between records.", "\n".join(lines)
     )

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -38,6 +39,11 @@ class Range(Stage):
 
 class Arrays(Stage):
     def __init__(self, arrays: Tree) -> None:
+        if not tree.leaves(arrays) or (isinstance(arrays, list) and arrays and isinstance(arrays[0], dict)):
+            raise ArgumentError(
+                f"from_arrays takes an array, or a dict or tuple of them, not {reprlib.repr(arrays)}.",
+                "For a list of elements, use fl.from_sequence.",
+            )
         values = tree.map_leaves(as_value, arrays)
         lengths = {}
         for name, value in zip(tree.names(values), tree.leaves(values), strict=True):
@@ -159,7 +165,9 @@ class Generated(Stage):
         )
 
     def _start(self) -> Iterator[Tree]:
-        return iter(self._make() if callable(self._make) else self._make)
+        return call_user(
+            self, "the generator", lambda: iter(self._make() if callable(self._make) else self._make)
+        )
 
     def _elements(self, iterator: Iterator[Tree]) -> Iterator[Tree]:
         end = object()

@@ -103,13 +103,14 @@ def flip(image: Any, *, vertical: bool = False, where: Any = True) -> Any:
 @traced
 def random_flip(image: Any, *, vertical: bool = False, p: Any = 0.5, seed: int | None = None) -> Any:
     """The image, flipped with the probability `p`. Leading axes, such as frames, share the draw."""
+    p = p if isinstance(p, Tensor) and not p.ndim else arguments.number("p", p, 0, 1)
     return _flipped("random_flip", image, vertical, random.bernoulli(p))
 
 
 def _flipped(name: str, image: Any, vertical: bool, where: Any) -> Tensor:
     image, where = as_image(name, image), as_tensor(where)
     if where.ndim or where.dtype != np.bool_:
-        raise ArgumentError(f"{name} needs one boolean to decide, not {where.spec}.")
+        raise ArgumentError(f"where must be one boolean (rank 0), not {where.spec}.")
     axes, at = whole(image.ndim), -3 if arguments.flag("vertical", vertical) else -2
     axes[at] = axes[at].flip(where)
     return move(name, image, axes)

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import arguments
 from feedline.core.kernel import Kernel, inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes
+from feedline.graph.tensor import Operand
 from feedline.graph.trace import traced
 from feedline.ops.image.color import luma
 from feedline.ops.image.per_image import Amount, larger, per_image, put_floor, repeat_pixel, smaller
@@ -28,6 +30,7 @@ def solarize(image: Any, threshold: Any = 128) -> Any:
 @traced
 def posterize(image: Any, bits: Any) -> Any:
     """Keep the highest `bits` bits of each value, from 1 to 8."""
+    bits = bits if isinstance(bits, Operand) else arguments.integer("bits", bits, 1)
     return _tone("posterize", posterize_images, image, Amount("bits", bits, 1, 8))
 
 
