@@ -55,6 +55,11 @@ def test_csv_loses_nothing(convert):
     }
 
 
+def test_dotted_dates_stay_text(convert):
+    convert("a.csv", "day,version\n31.01.2024,1.2.3\n")
+    assert columns() == {"day": [b"31.01.2024"], "version": [b"1.2.3"]}
+
+
 def test_what_comes_late_counts(convert):
     convert("a.csv", "x,y,pad\n" + f"1,2,{'p' * 999}\n" * 5000 + "0.5,,p\n", "--shards", 2, "--drop", "pad")
     assert columns("out@2") == {"x": [1.0] * 5000 + [0.5], "y": [[2]] * 5000 + [[]]}

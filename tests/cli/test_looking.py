@@ -70,6 +70,22 @@ def test_raw_pixels_come_out_as_they_went_in(cli, picture, planar, stated):
         np.testing.assert_array_equal(element["raw"], image)
 
 
+def test_a_serialized_tensor(cli):
+    def tensor(n):  # A TensorProto of uint8[n, 2].
+        return bytes([8, 4, 18, 8, 18, 2, 8, n, 18, 2, 8, 2, 34, 2 * n, *range(2 * n)])
+
+    foreign("a", [{"t": tensor(n)} for n in (1, 3)])
+    out = cli("inspect", "a").out
+    assert "serialized tensor, uint8[?, 2]" in out
+    assert [element["t"].shape for element in pasted(out)] == [(1, 2), (3, 2)]
+
+
+def test_a_feature_of_two_types_is_left_out(cli):
+    paths = foreign("a", [{"x": 1, "y": 1}]) + foreign("b", [{"x": "one", "y": 2}])
+    out = cli("inspect", *paths).out
+    assert "'x' is left out" in out and list(pasted(out)) == [{"y": 1}, {"y": 2}]
+
+
 def test_noise_is_not_called_pixels(cli):
     foreign("a", [{"blob": np.random.default_rng(n).bytes(3072)} for n in range(8)])
     assert json.loads(cli("inspect", "a", "--json").out)["features"]["blob"]["content"] == "binary"

@@ -22,7 +22,7 @@ _SECONDS = 5.0  # Or as many as come in this time, after the first.
 
 
 def check(target: Target) -> None:
-    """Print each stage's spec, then run a few elements and look for mistakes in them."""
+    """Print each stage's spec, and look for mistakes in the data."""
     ds = load(target)
     terminal.paragraph(ds.explain())
     say()

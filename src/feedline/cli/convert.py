@@ -76,7 +76,7 @@ def convert(
         int | None, typer.Option(min=0, metavar="LINE", help="CSV: the line of names; 0 for none.")
     ] = None,
 ) -> None:
-    """Write other data as TFRecord files, or reshard and recompress such files."""
+    """Write images, arrays or tables as records, or reshard records."""
     reading = Reading(
         drop or [], text or [], encoding, delimiter and delimiter.replace("\\t", "\t"), decimal, header
     )

@@ -44,7 +44,7 @@ def open_files(names: list[str]) -> RecordFiles:
     try:
         return RecordFiles(names)
     except DataError as error:
-        if error.path in map(os.path.abspath, names) and not os.path.exists(error.path):
+        if any(error.path == os.path.abspath(name) and not os.path.exists(name) for name in names):
             raise WrongCall(str(error)) from None
         raise
 

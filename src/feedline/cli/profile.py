@@ -33,7 +33,7 @@ def profile(
         ),
     ] = 0.0,
 ) -> None:
-    """Show each stage's share of the time, and the change most likely to help."""
+    """Show where a pipeline's time goes, and what would help."""
     ds = load(target)
     with terminal.progress("Measuring"):
         consumer = _Consumer(ds, step / 1000)

@@ -1,7 +1,7 @@
 """What `iterator.stats()` says: where the time goes, and the one change most likely to help."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -14,7 +14,7 @@ from feedline.runtime.stage import Stage
 
 HANDOVER = "handover"  # The meter's account for turning chunks into the caller's elements.
 _NOTICEABLE = 0.1  # The share of its time that a consumer must wait for the pipeline to be what limits it.
-_MANY_ELEMENTS = 200_000  # A second. At this rate, handing each one to Python is a large part of the work.
+_MANY_ELEMENTS = 50_000  # A second. At this rate, handing each one to Python is much of the work.
 
 
 @dataclass(frozen=True)
@@ -99,14 +99,15 @@ class Stats(Mapping[str, Any]):
 
     @property
     def _counts(self) -> Counter[Any]:
-        counts: dict[Hashable, Any] = {(s.label, s.origin): s.seconds for s in self.stages}
-        return Counter(
-            counts,
-            elements=self.elements,
-            seconds=self.seconds,
-            waited=self.waiting * self.seconds,
-            skipped=self.skipped,
-        )
+        spent = {(stage.label, stage.origin): stage.seconds for stage in self.stages}
+        return _counts(spent, self.elements, self.seconds, self.waiting * self.seconds, self.skipped)
+
+
+def _counts(
+    spent: dict[Any, Any], elements: int, seconds: float, waited: float, skipped: int
+) -> Counter[Any]:
+    """All that adds up: each account's seconds, and the rest by name."""
+    return Counter(spent | {"elements": elements, "seconds": seconds, "waited": waited, "skipped": skipped})
 
 
 def summarize(last: Stage, run: Run, elements: int, seconds: float, waited: float) -> Stats:
@@ -117,9 +118,7 @@ def summarize(last: Stage, run: Run, elements: int, seconds: float, waited: floa
         _setting_to_change(run.options, last, run.pool.size),
         last.batches,
     )
-    counts: Counter[Any] = Counter(
-        spent, elements=elements, seconds=seconds, waited=waited, skipped=run.meter.skipped_count
-    )
+    counts = _counts(spent, elements, seconds, waited, run.meter.skipped_count)
     counts[HANDOVER, None] = counts[HANDOVER]
     return pipeline.stats(counts, list(run.meter.skipped))
 
@@ -134,7 +133,6 @@ class _Pipeline:
     batches: bool
 
     def stats(self, counts: Counter[Any], errors: list[DataError]) -> Stats:
-        """`counts` has the seconds of each account, and `elements`, `seconds`, `waited` and `skipped`."""
         accounts = [*self.remedies, (HANDOVER, None)]
         total = sum(counts[account] for account in accounts) or 1.0
         stages = [StageStats(*account, counts[account], counts[account] / total) for account in accounts]
@@ -156,7 +154,7 @@ class _Pipeline:
 
     def _advice(self, slowest: StageStats, rate: float, waiting: float) -> str:
         if rate > _MANY_ELEMENTS and not self.batches:  # Much of that cost is the consumer's, in no account.
-            return "Add batch(n): at this rate, handing over one element at a time is what limits it."
+            return "Add batch(n): at this rate, handing over one element at a time is much of the work."
         if waiting < _NOTICEABLE:
             return "Nothing here needs to change: the pipeline keeps up."
         if self.setting:

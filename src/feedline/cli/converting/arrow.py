@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -111,7 +111,10 @@ class _Feature:
                     f"has inner lists of {min(seen)} and of {max(seen)} values", "Pad or flatten them"
                 )
         inner = [min(self.sizes[axis], default=0) for axis in range(1, len(counts))]
-        dtype, flat, strings = self._flat(values.drop_null(), as_text)
+        try:
+            dtype, flat, strings = self._flat(values.drop_null(), as_text)
+        except pa.ArrowException as error:
+            self._refuse(f"is a {values.type}, which cannot be stored ({error})", "Give it another type")
         is_fixed = len(self.sizes[0]) == 1 and min(self.sizes[0]) > 0
         shape = [None, *inner] if not is_fixed else [min(self.sizes[0]), *inner] if levels else []
         layout = Layout.of(self.key, Spec(dtype, shape))
@@ -151,7 +154,7 @@ class _Feature:
         strings = np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]].copy()
         return "bytes", np.arange(len(values)), RaggedColumn.of(strings, np.diff(edges))
 
-    def _refuse(self, problem: str, remedy: str) -> None:
+    def _refuse(self, problem: str, remedy: str) -> NoReturn:
         raise DataError(
             f"the column {self.key!r} {problem}.", f"{remedy}, or leave it out: --drop {self.key!r}"
         )

@@ -31,6 +31,7 @@ class Cells:
             "missing": _MISSING,
             "special": r"[-+]?(nan|inf|infinity)",
             "boolean": "true|false",
+            "dotted": r"\d+\.\d{1,2}\.\d[\d.]*|\d+(\.\d+){2,}\.\d{1,2}",  # Dates, versions and addresses.
             "displayed": _DISPLAYED,
             "text": "(?s:.*)",
         }
@@ -54,6 +55,9 @@ class Cells:
 
     def settle(self) -> str | None:
         """Choose the type. Returns the reason for one that may surprise, and raises if it is in doubt."""
+        if "dotted" in self.counts:
+            self.counts["text"] += self.counts.pop("dotted")
+            self.firsts.setdefault("text", self.firsts["dotted"])
         kinds = set(self.counts) - {"missing"}
         filled = self.counts.total() - self.counts["missing"]
         if not kinds or self.counts["text"] > filled / 2:
@@ -65,9 +69,9 @@ class Cells:
         if "displayed" in kinds or ("doubtful" in kinds and "real" not in kinds):
             self._refuse(
                 "displayed" if "displayed" in kinds else "doubtful",
-                "could be read in more than one way",
+                "is not a plain number, and could be misread",
                 'If the decimal mark is a comma, pass --decimal ",", and if a point, --decimal ".".\n'
-                "Save numbers with no thousands separator, currency or percent sign.",
+                "Save numbers with a leading - and no thousands separator, currency or percent sign.",
             )
         if "text" in kinds or ("boolean" in kinds and len(kinds) > 1):
             usual = "true or false" if self.counts["boolean"] > filled / 2 else "numbers"

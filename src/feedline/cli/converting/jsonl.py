@@ -21,7 +21,13 @@ _KINDS = {
     list: "a list",
     dict: "an object",
 }
-_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string(), None: pa.null()}
+_TYPES: dict[type | None, Any] = {
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.large_string(),
+    None: pa.null(),
+}
 
 
 def read(paths: list[str], reading: Reading) -> Source:
