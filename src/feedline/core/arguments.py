@@ -41,6 +41,17 @@ def number(name: str, value: Any, low: float = -np.inf, high: float = np.inf) ->
     return float(value)
 
 
+def interval(name: str, pair: Any, least: float, most: float) -> tuple[float, float]:
+    """A pair (low, high) of real numbers, each from `least` to `most`."""
+    if _shape(pair) != (2,):
+        raise ArgumentError(f"{name} must be a pair (low, high), not {pair!r}.")
+    low, high = (number(f"each end of {name}", end, least, most) for end in pair)
+    if low > high:
+        advice = f"Write {name}=({high:g}, {low:g})."
+        raise ArgumentError(f"{name} must be a pair (low, high), not {pair!r}.", advice)
+    return low, high
+
+
 def flag(name: str, value: Any) -> bool:
     value = scalar(name, value)
     if not isinstance(value, int) or value not in (0, 1):

@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.core import buffers
 from feedline.core.kernel import kernel
-from feedline.core.memory import address_of, copy_bytes
+from feedline.core.memory import address_of, copy_bytes, read_only
 
 Rows: TypeAlias = np.ndarray | slice
 
@@ -62,7 +62,7 @@ class DenseColumn:
         )
 
     def read_only(self) -> "DenseColumn":
-        return DenseColumn(_read_only(self.values), self.items and self.items.read_only())
+        return DenseColumn(read_only(self.values), self.items and self.items.read_only())
 
     def dense(self) -> "DenseColumn":
         return self
@@ -118,7 +118,7 @@ class RaggedColumn:
 
     def read_only(self) -> "RaggedColumn":
         return RaggedColumn(
-            _read_only(self.values), self.shapes, self.starts, self.items and self.items.read_only()
+            read_only(self.values), self.shapes, self.starts, self.items and self.items.read_only()
         )
 
     def dense(self) -> DenseColumn:
@@ -222,7 +222,7 @@ def copy_runs(
     """For each run, `target[to : to + count] = source[at : at + count]`, on flat arrays of one dtype."""
     places = np.array([to, at, counts], np.int64)
     # Always read-only, so that there is one signature to compile.
-    _copy_runs(target.view(np.uint8), _read_only(source.view(np.uint8)), places, target.itemsize)
+    _copy_runs(target.view(np.uint8), read_only(source.view(np.uint8)), places, target.itemsize)
 
 
 @kernel
@@ -233,12 +233,6 @@ def _copy_runs(target: np.ndarray, source: np.ndarray, places: np.ndarray, width
             if min(to, at) < 0 or to + count > target.size or at + count > source.size:
                 raise IndexError("a run lies outside its array")
             copy_bytes(address_of(target) + to, address_of(source) + at, count)
-
-
-def _read_only(values: np.ndarray) -> np.ndarray:
-    view = values.view()
-    view.flags.writeable = False
-    return view
 
 
 def _products(shapes: np.ndarray) -> np.ndarray:

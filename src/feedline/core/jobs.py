@@ -19,16 +19,16 @@ def job_kernel(function: Callable[[Any], bool]) -> Kernel:
     return Kernel(function, _nrt=False, no_cfunc_wrapper=False)
 
 
-class Stage(NamedTuple):
+class Phase(NamedTuple):
     kernel: Kernel
     jobs: np.ndarray  # int64[rows, fields]
     owned: Any = None  # Memory that the jobs' addresses point into.
 
 
-def run_jobs(*stages: Stage) -> list[int]:
-    """Take each row through the stages. Gives the rows that a kernel declined, which went no further."""
-    calls = np.array([(_entry(each), jobs.ctypes.data, jobs.strides[0]) for each, jobs, _ in stages])
-    declined = np.zeros(len(stages[0].jobs), bool)
+def run_jobs(*phases: Phase) -> list[int]:
+    """Take each row through the phases. Gives the rows that a kernel declined, which went no further."""
+    calls = np.array([(_entry(each), jobs.ctypes.data, jobs.strides[0]) for each, jobs, _ in phases])
+    declined = np.zeros(len(phases[0].jobs), bool)
     _run(calls, declined)
     return declined.nonzero()[0].tolist()
 
@@ -46,8 +46,8 @@ def _entry(each: Kernel) -> int:
 @kernel
 def _run(calls: np.ndarray, declined: np.ndarray) -> None:
     for row in range(len(declined)):
-        for stage in range(len(calls)):
-            if not _call(calls[stage, 0], calls[stage, 1] + row * calls[stage, 2]):
+        for phase in range(len(calls)):
+            if not _call(calls[phase, 0], calls[phase, 1] + row * calls[phase, 2]):
                 declined[row] = True
                 break
 

@@ -2,7 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from feedline.core.kernel import intrinsic
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view that cannot be written. A kernel that is given only these has one signature to compile."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 @intrinsic

@@ -199,6 +199,9 @@ def routine(emit: Callable[..., Lanes | None], *fixed: Any) -> Kernel:
     return intrinsic(definition)
 
 
+# One integer at any address, for every kernel that walks raw memory. A write keeps the low bits.
+
+
 @routine
 def read_byte(address: Lanes) -> Lanes:
     return load(address, "uint8")
@@ -207,6 +210,11 @@ def read_byte(address: Lanes) -> Lanes:
 @routine
 def read_int32(address: Lanes) -> Lanes:
     return load(address, "int32")
+
+
+@routine
+def read_uint32(address: Lanes) -> Lanes:
+    return load(address, "uint32")
 
 
 @routine

@@ -1,19 +1,15 @@
-"""What ops that work along some axes share: checking those axes, and running on ragged rows at once."""
+"""What ops that work along some axes share, above all running on ragged rows at once."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.core import arguments
 from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
-from feedline.core.errors import GuardError, ShapeError, TraceError
 from feedline.core.kernel import inline_kernel
 from feedline.core.memory import copy_bytes
-from feedline.core.spec import Spec
 from feedline.graph.op import Op
 from feedline.ops.broadcasting import Flat
-from feedline.ops.window.op import MAX_ROW_VALUES
 
 
 class OnLastAxes(Op):
@@ -55,28 +51,6 @@ class AlongAxis(OnLastAxes):
         return -self.axis
 
 
-def one_axis(axis: Any, spec: Spec, added: int = 0) -> int:
-    """`axis` of `spec`, with `added` more axes, counted from 0."""
-    axis, rank = arguments.integer("axis", axis, None), spec.rank + added
-    if not -rank <= axis < rank:
-        raise ShapeError(f"axis {axis} is out of range for {spec}, which has rank {spec.rank}.")
-    if spec.is_nested and axis % rank >= len(spec.outer) + added:
-        raise TraceError(
-            f"axis {axis} of {spec} differs from row to row.", "Pad it first: fl.pad_to(x, shape)"
-        )
-    return axis % rank
-
-
-def many_axes(axis: Any, spec: Spec) -> tuple[int, ...]:
-    """None (all axes), one axis or several, in order and counted from 0."""
-    if axis is None:
-        return tuple(range(spec.rank))
-    axes = sorted(one_axis(each, spec) for each in (axis if isinstance(axis, tuple | list) else [axis]))
-    if len(set(axes)) < len(axes):
-        raise ShapeError(f"axis={axis} names an axis of {spec} twice.")
-    return tuple(axes)
-
-
 def plain_layout(x: np.ndarray) -> np.ndarray:
     """`x` in C order and aligned. The order in which NumPy adds floats follows the layout."""
     return x if x.flags.c_contiguous and x.flags.aligned else x.copy()
@@ -103,14 +77,6 @@ def padded_vectors(column: Column, *, largest: bool) -> tuple[np.ndarray, np.nda
     values = np.full(valid.shape, ((-np.inf, np.nan) if dtype.kind == "f" else ends)[largest], dtype)
     values[valid] = column.packed().values
     return values, valid
-
-
-def check_lengths(lengths: np.ndarray) -> None:
-    """Refuse lengths, read from the data, that would only exhaust the memory."""
-    if lengths.max() > MAX_ROW_VALUES:
-        row = int((lengths > MAX_ROW_VALUES).argmax())
-        problem = f"a length of {lengths[row]:,.0f} is beyond the limit of {MAX_ROW_VALUES:,} values."
-        raise GuardError(problem, "Check the features that it is read from.", row=row)
 
 
 @inline_kernel

@@ -9,7 +9,7 @@ from feedline.core.errors import ShapeError, TraceError
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, implements
-from feedline.ops.checks import as_axes, as_sequence, given_at_most, plain_size
+from feedline.ops.checks import as_axes, as_axis, as_sequence, given_at_most, plain_size
 from feedline.ops.window.axes import Axis, whole
 from feedline.ops.window.building import move
 
@@ -28,7 +28,7 @@ def dense_tensor(name: str, x: Any) -> Tensor:
 @implements(np.transpose)
 def transpose(x: Any, axes: Any = None) -> Tensor:
     x = dense_tensor("transpose", x)
-    order = list(range(x.ndim))[::-1] if axes is None else as_axes("transpose", axes, x.spec)
+    order = list(range(x.ndim))[::-1] if axes is None else as_axes(axes, x.spec)
     if len(order) != x.ndim:
         raise ShapeError(f"transpose needs all {x.ndim} axes of {x.spec}, but got {order}.")
     return move("transpose", x, [Axis(axis) for axis in order])
@@ -37,14 +37,14 @@ def transpose(x: Any, axes: Any = None) -> Tensor:
 @implements(np.swapaxes)
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     x = as_tensor(x)
-    (one,), (other,) = (as_axes("swapaxes", [axis], x.spec) for axis in (axis1, axis2))
+    one, other = as_axis(axis1, x.spec), as_axis(axis2, x.spec)
     return transpose(x, [{one: other, other: one}.get(axis, axis) for axis in range(x.ndim)])
 
 
 @implements(np.moveaxis)
 def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     x = as_tensor(x)
-    sources, places = as_axes("moveaxis", source, x.spec), as_axes("moveaxis", destination, x.spec)
+    sources, places = as_axes(source, x.spec), as_axes(destination, x.spec)
     if len(sources) != len(places):
         raise ShapeError(f"moveaxis got {len(sources)} axes to move, but {len(places)} places for them.")
     order = [axis for axis in range(x.ndim) if axis not in sources]
@@ -57,7 +57,7 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
 def expand_dims(x: Any, axis: Any) -> Tensor:
     x = dense_tensor("expand_dims", x)
     axes = whole(x.ndim)
-    for place in sorted(as_axes("expand_dims", axis, x.spec, x.ndim + len(as_sequence("axis", axis)))):
+    for place in sorted(as_axes(axis, x.spec, len(as_sequence("axis", axis)))):
         axes.insert(place, Axis(None))
     return move("expand_dims", x, axes)
 
@@ -72,7 +72,7 @@ def squeeze(x: Any, axis: Any = None) -> Tensor:
                 "Name the axis: np.squeeze(x, axis)",
             )
         axis = [at for at, size in enumerate(x.spec.shape) if size == 1]
-    gone = as_axes("squeeze", axis, x.spec)
+    gone = as_axes(axis, x.spec)
     x = expect(x, [1 if at in gone else None for at in range(x.ndim)], "cannot squeeze")
     return move("squeeze", x, [Axis(at) for at in range(x.ndim) if at not in gone], [Axis(at) for at in gone])
 
@@ -114,7 +114,7 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
 @implements(np.flip)
 def flip(x: Any, axis: Any = None) -> Tensor:
     x = dense_tensor("flip", x)
-    flipped = range(x.ndim) if axis is None else as_axes("flip", axis, x.spec)
+    flipped = range(x.ndim) if axis is None else as_axes(axis, x.spec)
     return move("flip", x, [Axis(at).flip() if at in flipped else Axis(at) for at in range(x.ndim)])
 
 
@@ -136,7 +136,7 @@ def rot90(x: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
             "np.rot90 needs a constant number of turns.",
             "Choose among the four: fl.switch(k, [lambda n=n: np.rot90(x, n) for n in range(4)])",
         )
-    plane, turns = as_axes("rot90", axes, x.spec), arguments.integer("k", k, None) % 4
+    plane, turns = as_axes(axes, x.spec), arguments.integer("k", k, None) % 4
     if len(plane) != 2:
         raise ShapeError(f"rot90 turns in the plane of two axes, but got {plane}.")
     x = flip(x, [[], plane[1:], plane, plane[:1]][turns])
@@ -148,7 +148,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
     x, name = dense_tensor("sliding_window_view", x), "sliding_window_view"
     sizes = [as_dim(size, "a window's size") for size in as_sequence("window_shape", window_shape)]
     given = range(x.ndim) if axis is None else as_sequence("axis", axis)
-    along = [as_axes(name, [each], x.spec)[0] for each in given]
+    along = [as_axis(each, x.spec) for each in given]
     if len(sizes) != len(along):
         raise ShapeError(
             f"{name} got {len(sizes)} sizes for {len(along)} axes of {x.spec}.", "Name the axes: axis=..."

@@ -1,4 +1,4 @@
-"""Claims about sizes: proved when the pipeline is built where they can be, and otherwise guarded."""
+"""Claims about sizes and axes: proved when the pipeline is built where they can be, and otherwise guarded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from feedline.core import arguments, dim
 from feedline.core.column import Column
 from feedline.core.dim import Dim
-from feedline.core.errors import ArgumentError, GuardError, ShapeError
+from feedline.core.errors import ArgumentError, GuardError, ShapeError, TraceError
 from feedline.core.spec import VARIES, Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
@@ -67,16 +67,24 @@ def as_sequence(name: str, values: Any) -> list[Any]:
     return list(values) if many else [values]
 
 
-def as_axes(name: str, axes: Any, spec: Spec, rank: int | None = None) -> list[int]:
+def as_axis(axis: Any, spec: Spec, added: int = 0) -> int:
+    """`axis` of `spec`, with `added` more axes, counted from 0."""
+    axis, rank = arguments.integer("axis", axis, None), spec.rank + added
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for {spec}, which has rank {spec.rank}.")
+    if spec.is_nested and axis % rank >= len(spec.outer) + added:
+        raise TraceError(
+            f"axis {axis} of {spec} differs from row to row.", "Pad it first: fl.pad_to(x, shape)"
+        )
+    return axis % rank
+
+
+def as_axes(axes: Any, spec: Spec, added: int = 0) -> list[int]:
     """One axis or several, as distinct numbers from 0."""
-    rank = spec.rank if rank is None else rank
-    found = [arguments.integer(f"the axis of {name}", axis, None) for axis in as_sequence("axes", axes)]
-    for axis in found:
-        if not -rank <= axis < rank:
-            raise ShapeError(f"{name}: axis {axis} is out of range for {spec}, of rank {spec.rank}.")
-    if len({axis % rank for axis in found}) < len(found):
-        raise ShapeError(f"{name}: an axis is repeated in {found}.")
-    return [axis % rank for axis in found]
+    found = [as_axis(axis, spec, added) for axis in as_sequence("axes", axes)]
+    if len(set(found)) < len(found):
+        raise ShapeError(f"{axes} names an axis of {spec} twice.")
+    return found
 
 
 @traced

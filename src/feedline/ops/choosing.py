@@ -8,6 +8,7 @@ import numpy as np
 from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import ArgumentError, ShapeError
 from feedline.core.kernel import kernel
+from feedline.core.memory import read_only
 from feedline.graph.tensor import IMPLEMENTATIONS, Tensor
 from feedline.graph.trace import apply, as_tensor, implements
 from feedline.ops.elementwise import Elementwise, astype, call_ufunc, elementwise, promoted
@@ -140,9 +141,7 @@ def _bound(x: Tensor, bound: Any, inward: np.ufunc) -> Tensor | None:
 
 
 def _strings(items: RaggedColumn) -> tuple[np.ndarray, np.ndarray]:
-    data = items.values.view()
-    data.flags.writeable = False  # One signature to compile.
-    return data, np.array([items.starts, items.sizes])
+    return read_only(items.values), np.array([items.starts, items.sizes])
 
 
 @kernel

@@ -15,7 +15,7 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, traced
-from feedline.ops.along import check_lengths
+from feedline.ops.allocation import check_counts
 from feedline.ops.choosing import where
 from feedline.ops.elementwise import astype, converted
 
@@ -29,7 +29,7 @@ class Iota(Op):
 
     def run(self, size: Column) -> Column:
         sizes = size.dense().values
-        check_lengths(sizes)
+        check_counts(sizes)
         numbers = np.arange(sizes.max())
         if sizes.min() == numbers.size:
             return DenseColumn(np.broadcast_to(numbers, (size.rows, numbers.size)))

@@ -10,13 +10,14 @@ import numpy as np
 from feedline.core import arguments, buffers, dim
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.kernel import kernel
-from feedline.core.memory import address_of
+from feedline.core.memory import address_of, read_only
 from feedline.core.simd import Lanes, load, routine, store
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import AlongAxis, one_axis, plain_layout
+from feedline.ops.along import AlongAxis, plain_layout
+from feedline.ops.checks import as_axis
 
 _FRAMES = 8
 _POINT = 2 * _FRAMES * 8  # The bytes of one complex point of all frames: real parts, then imaginary ones.
@@ -49,8 +50,7 @@ class Fourier(AlongAxis):
             return np.zeros_like(out)
         is_usual = (self.function, self.axis, self.norm, x.dtype) == (np.fft.rfft, -1, None, np.float32)
         if is_usual and points in _KERNEL_POINTS:
-            frames = plain_layout(x).reshape(-1, x.shape[-1])
-            frames.flags.writeable = False  # One signature to compile.
+            frames = read_only(plain_layout(x).reshape(-1, x.shape[-1]))
             work = np.zeros((points // 2, 2, _FRAMES))
             _real_transform(out.view(np.float32).reshape(len(frames), -1), frames, work, *_tables(points))
             return out
@@ -72,7 +72,7 @@ def _register(function: Callable[..., np.ndarray]) -> None:
     def transform(a: Any, n: Any = None, axis: Any = -1, norm: str | None = None) -> Tensor:
         x, points = as_tensor(a), None if n is None else arguments.integer("n", n, 1)
         norm = arguments.choice("norm", norm, (None, "backward", "ortho", "forward"))
-        return apply(Fourier(one_axis(axis, x.spec) - x.ndim, function, points, norm), x)
+        return apply(Fourier(as_axis(axis, x.spec) - x.ndim, function, points, norm), x)
 
     transform.__name__ = function.__name__
     implements(function)(transform)

@@ -16,8 +16,9 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, traced
-from feedline.ops.along import check_lengths, one_axis
+from feedline.ops.allocation import check_counts
 from feedline.ops.broadcasting import broadcast
+from feedline.ops.checks import as_axis
 from feedline.ops.creation import arange, full
 from feedline.ops.elementwise import Elementwise, astype, elementwise, first_row
 from feedline.ops.joining import stack, with_rank
@@ -51,7 +52,7 @@ class Repeated(Op):
             raise GuardError(f"repeats must be at least 0, not {flat.values[negative][0]}.", row=row)
         rows = np.arange(flat.rows).repeat(flat.sizes)
         totals = np.bincount(rows, flat.values, flat.rows)  # As floats, which cannot wrap around.
-        check_lengths(totals)
+        check_counts(totals)
         places = np.arange(flat.values.size) - flat.starts[rows]
         return RaggedColumn.of(places.repeat(flat.values), totals.astype(np.int64))
 
@@ -66,7 +67,7 @@ def take(table: Any, indices: Any, axis: Any = 0) -> Any:
         axis: The axis of `table` that the indices take the place of.
     """
     x, picks = as_tensor(table), _integers(indices)
-    axis = one_axis(axis, x.spec)
+    axis = as_axis(axis, x.spec)
     return apply(Take(axis, x.spec.is_nested and len(x.spec.outer) == 1 and not picks.ndim), x, picks)
 
 
@@ -102,7 +103,7 @@ def advanced_index(x: Tensor, index: Any) -> Tensor:
 @implements(np.take)
 def numpy_take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Tensor:
     x, picks = as_tensor(a), _integers(indices)
-    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.spec))
+    x, axis = (x.flatten(), 0) if axis is None else (x, as_axis(axis, x.spec))
     if arguments.choice("mode", mode, ("raise", "wrap", "clip")) != "raise":
         picks = picks % x.shape[axis] if mode == "wrap" else picks.clip(0, x.shape[axis] - 1)
     return take(x, picks, axis)
@@ -111,7 +112,7 @@ def numpy_take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
     x, picks = as_tensor(arr), _integers(indices)
-    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.spec))
+    x, axis = (x.flatten(), 0) if axis is None else (x, as_axis(axis, x.spec))
     if picks.ndim != x.ndim:
         raise ShapeError(f"np.take_along_axis needs indices of the rank of {x.spec}, not {picks.spec}.")
     grid = [arange(size)[(_ALL, *[None] * (x.ndim - 1 - each))] for each, size in enumerate(x.shape)]
@@ -149,7 +150,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError(f"np.roll was given {len(shifts)} shifts for {len(axes)} axes.")
     for index in range(max(len(shifts), len(axes))):
-        along, by = one_axis(axes[index % len(axes)], x.spec), _integers(shifts[index % len(shifts)], "shift")
+        along, by = as_axis(axes[index % len(axes)], x.spec), _integers(shifts[index % len(shifts)], "shift")
         size = x.shape[along]
         x = take(x, arange(size) - by % size, along)  # The negative indices wrap around.
     return x
@@ -168,7 +169,7 @@ def tile(A: Any, reps: Any) -> Tensor:
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
     x = as_tensor(a)
-    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.spec))
+    x, axis = (x.flatten(), 0) if axis is None else (x, as_axis(axis, x.spec))
     if not as_tensor(repeats).ndim:
         count = as_dim(repeats, "repeats")
         return take(x, arange(x.shape[axis] * count) // count, axis)

@@ -17,8 +17,9 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import OnLastAxes, copy_value, one_axis, runs_of
+from feedline.ops.along import OnLastAxes, copy_value, runs_of
 from feedline.ops.arranging import moveaxis
+from feedline.ops.checks import as_axis
 from feedline.ops.elementwise import astype, promoted
 
 
@@ -118,7 +119,7 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     x = as_tensor(ary)
     if np.iterable(indices_or_sections):
         return array_split(x, indices_or_sections, axis)
-    axis, count = one_axis(axis, x.spec), arguments.integer("sections", indices_or_sections, 1)
+    axis, count = as_axis(axis, x.spec), arguments.integer("sections", indices_or_sections, 1)
     before, size = (slice(None),) * axis, x.shape[axis] // count
     x = expect(x, [None] * axis + [size * count], f"cannot split {x.spec} into {count} equal parts")
     parts = x.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :])
@@ -128,7 +129,7 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
 @implements(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     x, cuts = as_tensor(ary), indices_or_sections
-    axis = one_axis(axis, x.spec)
+    axis = as_axis(axis, x.spec)
     if not np.iterable(cuts):
         size, count = x.shape[axis], arguments.integer("sections", cuts, 1)
         cuts = [size // count * index + np.minimum(size % count, index) for index in range(1, count)]
@@ -157,7 +158,7 @@ def _join(name: str, arrays: Any, axis: Any, dtype: Any, *, stacks: bool) -> Ten
         raise ShapeError(f"{purpose}: their ranks differ.", "Add an axis where one is missing: x[None]")
     if not (rank or stacks):
         raise ShapeError(f"{purpose}: scalars have no axis to join on.", "Write np.stack([a, b]).")
-    axis = one_axis(axis, parts[0].spec, added=stacks)
+    axis = as_axis(axis, parts[0].spec, added=stacks)
     if not any(part.spec.is_nested for part in parts):
         shape = [_common(parts, each, purpose) if stacks or each != axis else None for each in range(rank)]
         parts = [expect(part, shape, purpose) for part in parts]

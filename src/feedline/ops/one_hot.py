@@ -14,9 +14,9 @@ from feedline.graph.op import Op
 from feedline.graph.program import rewrite
 from feedline.graph.sizes import as_size
 from feedline.graph.trace import apply, as_tensor, traced
+from feedline.ops.allocation import allocated
 from feedline.ops.elementwise import Cast
 from feedline.ops.reduce import Reduce
-from feedline.ops.window.op import allocated
 
 
 @dataclass(frozen=True)

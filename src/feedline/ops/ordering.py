@@ -14,7 +14,8 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import AlongAxis, one_axis, padded_vectors
+from feedline.ops.along import AlongAxis, padded_vectors
+from feedline.ops.checks import as_axis
 from feedline.ops.creation import arange
 from feedline.ops.elementwise import astype, elementwise, promoted
 from feedline.ops.gather import flatnonzero
@@ -100,7 +101,7 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Tensor:
 @implements(np.diff)
 def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Tensor:
     x, n = as_tensor(a), arguments.integer("n", n)
-    axis = one_axis(axis, x.spec)
+    axis = as_axis(axis, x.spec)
     if n and (prepend is not None or append is not None):
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         parts = [as_tensor(each) for each in (prepend, x, append) if each is not None]
@@ -163,7 +164,7 @@ def _accumulate(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any) -> Tensor:
 def _along(a: Any, axis: Any) -> tuple[Tensor, int]:
     """The array and its axis from the end. With no axis, NumPy flattens."""
     x = as_tensor(a)
-    return (x.flatten(), -1) if axis is None else (x, one_axis(axis, x.spec) - x.ndim)
+    return (x.flatten(), -1) if axis is None else (x, as_axis(axis, x.spec) - x.ndim)
 
 
 def _before(a: Any, b: Any) -> Any:

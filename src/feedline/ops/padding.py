@@ -18,13 +18,13 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, as_size
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, implements, traced
+from feedline.ops.allocation import MAX_ROW_VALUES
 from feedline.ops.arranging import dense_tensor
-from feedline.ops.checks import as_axes, as_sequence, given_at_most, plain_size
+from feedline.ops.checks import as_axis, as_sequence, given_at_most, plain_size
 from feedline.ops.elementwise import converted
 from feedline.ops.groups import LONGEST, padded
 from feedline.ops.window.axes import whole
 from feedline.ops.window.building import move
-from feedline.ops.window.op import MAX_ROW_VALUES
 
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
 _CUT = "Allow more, or cut it: fl.pad_to(x, shape, cut=True)"
@@ -155,7 +155,7 @@ class PadByCopying(Op):
 def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Tensor:
     x = dense_tensor("np.pad", x)
     if isinstance(pad_width, dict):
-        chosen = {as_axes("np.pad", [axis], x.spec)[0]: width for axis, width in pad_width.items()}
+        chosen = {as_axis(axis, x.spec): width for axis, width in pad_width.items()}
         pad_width = [_pairs("pad_width", chosen.get(axis, 0), 1)[0] for axis in range(x.ndim)]
     widths = [[*map(_width, pair)] for pair in _pairs("pad_width", pad_width, x.ndim)]
     if mode in _COPYING_MODES and constant_values is None:

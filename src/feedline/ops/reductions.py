@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 
 from feedline.core import arguments
-from feedline.core.spec import as_dtype
+from feedline.core.spec import Spec, as_dtype
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, check_accepts, implements
-from feedline.ops.along import (
-    many_axes,
-    one_axis,
-)
+from feedline.ops.checks import as_axes, as_axis
 from feedline.ops.elementwise import astype, converted
 from feedline.ops.reduce import ArgExtreme, Reduce
 
@@ -21,7 +18,7 @@ from feedline.ops.reduce import ArgExtreme, Reduce
 def reduce(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any = None) -> Tensor:
     x = as_tensor(a)
     check_accepts(Reduce, x.spec)
-    axes = tuple(each - x.ndim for each in many_axes(axis, x.spec))
+    axes = tuple(each - x.ndim for each in _axes(axis, x.spec))
     dtype = as_dtype(ufunc.reduce(np.zeros(1, x.dtype)[:, None]).dtype if dtype is None else dtype)
     if initial is not None:
         initial = np.array(converted(as_tensor(arguments.scalar("initial", initial)), dtype))[()]
@@ -97,7 +94,7 @@ def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdim
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = astype(x, _float_for(as_tensor(x)))
-    count = len(many_axes(axis, x.spec))
+    count = len(_axes(axis, x.spec))
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
         squares = (np.conjugate(x) * x).real if x.dtype.kind == "c" else x * x
         return np.sqrt(sum(squares, axis, keepdims=keepdims))
@@ -121,14 +118,19 @@ def argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 def _arg_extreme(function: Callable[..., Any], x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     keepdims = arguments.flag("keepdims", keepdims)
     if axis is not None:
-        return apply(ArgExtreme(one_axis(axis, x.spec) - x.ndim, function, keepdims), x)
+        return apply(ArgExtreme(as_axis(axis, x.spec) - x.ndim, function, keepdims), x)
     found = apply(ArgExtreme(-1, function, False), x.flatten())
     return found.reshape((1,) * x.ndim) if keepdims else found
 
 
 def _count(x: Tensor, axis: Any) -> Tensor:
-    return astype(math.prod(x.shape[each] for each in many_axes(axis, x.spec)), np.int64)
+    return astype(math.prod(x.shape[each] for each in _axes(axis, x.spec)), np.int64)
 
 
 def _float_for(x: Tensor) -> np.dtype:
     return np.dtype(np.float64) if x.dtype.kind in "biu" else x.dtype
+
+
+def _axes(axis: Any, spec: Spec) -> list[int]:
+    """The axes to reduce, in order. None stands for all."""
+    return list(range(spec.rank)) if axis is None else sorted(as_axes(axis, spec))

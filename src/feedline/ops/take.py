@@ -9,12 +9,12 @@ from feedline.core.column import Column, RaggedColumn, entries
 from feedline.core.dim import Dim
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.kernel import kernel
-from feedline.core.memory import address_of
+from feedline.core.memory import address_of, read_only
 from feedline.core.spec import Spec
 from feedline.graph.node import Constant, Node
 from feedline.graph.op import Op
+from feedline.ops.allocation import allocated
 from feedline.ops.along import copy_value, runs_of
-from feedline.ops.window.op import allocated
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Take(Op):
             np.concatenate([before, picks.shapes, after], axis=1), source.values.dtype, x.items
         )
         out = result.values.reshape(-1).view(np.uint8)
-        row = _take(out, _read_only(source.values, np.uint8), _read_only(picks.values), plan)
+        row = _take(out, _aligned(source.values, np.uint8), _aligned(picks.values), plan)
         if row >= 0:
             given, size = picks.row(row), lengths[row]
             raise out_of_range(given[(given < -size) | (given >= size)][0], size, row)
@@ -62,7 +62,7 @@ class FlatNonzero(Op):
         flags = runs_of(mask)
         runs = np.array([flags.starts, flags.sizes])
         places, counts = buffers.empty(runs[1].sum(), np.int64), np.empty(mask.rows, np.int64)
-        total = _find(places, counts, _read_only(flags.values, np.uint8), runs)
+        total = _find(places, counts, _aligned(flags.values, np.uint8), runs)
         return RaggedColumn.of(places[:total], counts)
 
 
@@ -71,11 +71,8 @@ def out_of_range(index: int, size: int, row: int) -> GuardError:
     return GuardError(f"index {index} is out of range for an axis of size {size}.", advice, row=row)
 
 
-def _read_only(values: np.ndarray, dtype: type = np.int64) -> np.ndarray:
-    """One signature to compile, whatever is passed."""
-    view: np.ndarray = np.require(values.view(dtype), requirements="A")
-    view.flags.writeable = False
-    return view
+def _aligned(values: np.ndarray, dtype: type = np.int64) -> np.ndarray:
+    return read_only(np.require(values.view(dtype), requirements="A"))
 
 
 @kernel

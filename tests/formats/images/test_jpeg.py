@@ -24,11 +24,11 @@ def by_kernels(data, box=None, channels=3):
     files = ImageFiles(strings_column([data]))
     boxes = np.array([box or (0, 0, *files.sizes[0])])
     pixels = np.full(boxes[0, 2] * boxes[0, 3] * channels + 128, 77, np.uint8)
-    stage = decoder.stage(files.headers, boxes, channels, pixels.ctypes.data + 64)
-    needed = stage.owned.size
+    phase = decoder.phase(files.headers, boxes, channels, pixels.ctypes.data + 64)
+    needed = phase.owned.size
     work = np.full(needed + 4096, 77, np.uint8)
     files.headers[0, header.WORK] = work.ctypes.data
-    done = not run_jobs(stage)
+    done = not run_jobs(phase)
     assert (pixels[:64] == 77).all() and (pixels[-64:] == 77).all() and (work[needed:] == 77).all()
     return pixels[64:-64].reshape(*boxes[0, 2:], channels) if done else None
 

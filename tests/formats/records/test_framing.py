@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline.core.column import RaggedColumn
+from feedline.core.kernel import kernel
+from feedline.core.memory import address_of
 from feedline.core.values import strings_column
 from feedline.formats.records import crc, frame
 from tests.formats.records.support import crc32c, framed, gathered, payloads, python, streamed
@@ -11,26 +13,31 @@ from tests.formats.records.support import crc32c, framed, gathered, payloads, py
 SIZES = [*range(40), *range(760, 780), 1535, 1536, 1543, 3110, 10_001]
 
 
+@kernel
+def kernel_crc(data):
+    return crc.crc(address_of(data), data.size)
+
+
 @pytest.mark.parametrize(
     ("data", "expected"),  # The usual check value, and those of RFC 3720.
     [(b"123456789", 0xE3069283), (bytes(32), 0x8A9136AA), (b"\xff" * 32, 0x62A8AB43), (b"", 0)],
 )
 def test_known_checksums(data, expected):
-    assert crc.crc32c(np.frombuffer(data, np.uint8)) == crc32c(data) == expected
+    assert kernel_crc(np.frombuffer(data, np.uint8)) == crc32c(data) == expected
 
 
 def test_checksums_at_every_length_and_alignment():
     data = np.random.default_rng(0).integers(0, 256, 11_000, np.uint8)
     for size in SIZES:
         part = data[size % 7 :][:size]
-        assert crc.crc32c(part) == crc32c(part.tobytes()), size
+        assert kernel_crc(part) == crc32c(part.tobytes()), size
 
 
 def test_other_cpus_get_the_portable_path_with_the_same_results():
     code = f"""
-        from feedline.formats.records import crc
+        from tests.formats.records.test_framing import crc, kernel_crc
         for data in (payloads(1, size)[0] for size in {SIZES}):
-            assert crc.crc32c(np.frombuffer(data, np.uint8)) == crc32c(data)
+            assert kernel_crc(np.frombuffer(data, np.uint8)) == crc32c(data)
         print(crc.instruction())
     """
     result = python(code, NUMBA_CPU_NAME="generic")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.kernel import intrinsic
+from feedline.core.memory import read_only
 
 BLOCK = 64  # The most bytes that one instruction here loads.
 LANES = 8  # The varints that one round decodes.
@@ -14,9 +15,7 @@ signed: Any = np.int64  # In a kernel, this gives a plain integer.
 
 def readable(data: np.ndarray) -> np.ndarray:
     """Bytes as the kernels take them: at least one block long, and read-only so that one signature serves."""
-    view = data.view() if data.size >= BLOCK else np.append(data, np.zeros(BLOCK, np.uint8))
-    view.flags.writeable = False
-    return view
+    return read_only(data if data.size >= BLOCK else np.append(data, np.zeros(BLOCK, np.uint8)))
 
 
 def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any, size: int) -> tuple[Any, Any]:

@@ -55,7 +55,7 @@ class ImageFiles:
         left = list(range(images.rows))
         if self.headers[:, header.SCAN].any():
             targets = images.starts + images.values.ctypes.data
-            left = run_jobs(decoder.stage(self.headers, whole_boxes(self.sizes), channels, targets))
+            left = run_jobs(decoder.phase(self.headers, whole_boxes(self.sizes), channels, targets))
         if images.values.dtype != dtype:
             images.values = images.values * np.uint16(257)
         for row in left:

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.kernel import cpu_features, inline_kernel, intrinsic, kernel
-from feedline.core.memory import address_of
-from feedline.formats.records.machine import load8, load64
+from feedline.core.kernel import cpu_features, inline_kernel, intrinsic
+from feedline.core.simd import read_byte, read_int64
 
 _POLYNOMIAL = 0x82F63B78
 _ONES = 0xFFFFFFFF
@@ -87,22 +86,22 @@ def crc(at: int, size: int) -> int:
     # The odd bytes come first, behind zeros that fill their word: records of mixed lengths cost no branch.
     word = 0
     if size >= 8:
-        word = load64(at)
+        word = read_int64(at)
     else:
         for byte in range(size):
-            word |= load8(at + byte) << 8 * byte
+            word |= read_byte(at + byte) << 8 * byte
     state = _step(_PADDED_START[odd], word << 8 << 56 - 8 * odd)
     at += odd
     while end - at >= 3 * _LANE:
         first = second = third = 0
         for step in range(_LANE // 8):
-            first = _step(first, load64(at + 8 * step))
-            second = _step(second, load64(at + 8 * step + _LANE))
-            third = _step(third, load64(at + 8 * step + 2 * _LANE))
+            first = _step(first, read_int64(at + 8 * step))
+            second = _step(second, read_int64(at + 8 * step + _LANE))
+            third = _step(third, read_int64(at + 8 * step + 2 * _LANE))
         state = _skip_lane(_skip_lane(_skip_lane(state) ^ first) ^ second) ^ third
         at += 3 * _LANE
     while at < end:
-        state = _step(state, load64(at))
+        state = _step(state, read_int64(at))
         at += 8
     return state ^ _ONES
 
@@ -116,15 +115,3 @@ def crc_of_word(word: int) -> int:
 def masked(checksum: int) -> int:
     """A checksum as TFRecord stores it."""
     return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & _ONES
-
-
-def crc32c(data: np.ndarray) -> int:
-    """The CRC32C of a contiguous array's bytes."""
-    data = data.reshape(-1).view(np.uint8)
-    data.flags.writeable = False  # One signature to compile, whatever is passed.
-    return _crc32c(data)
-
-
-@kernel
-def _crc32c(data: np.ndarray) -> int:
-    return crc(address_of(data), data.size)

@@ -5,9 +5,9 @@ import numpy as np
 from feedline.core import buffers
 from feedline.core.column import RaggedColumn
 from feedline.core.kernel import brief_kernel, inline_kernel, kernel
-from feedline.core.memory import address_of, copy_bytes
+from feedline.core.memory import address_of, copy_bytes, read_only
+from feedline.core.simd import read_int64, read_uint32, write_int32, write_int64
 from feedline.formats.records.crc import crc, crc_of_word, masked
-from feedline.formats.records.machine import load32, load64, store32
 
 HEADER = 12
 OVERHEAD = 16
@@ -18,9 +18,7 @@ def frame(payloads: RaggedColumn) -> np.ndarray:
     """The bytes of a TFRecord file that holds these rows of `uint8[?]`."""
     spans = np.array([payloads.starts, payloads.sizes], np.int64)
     out = buffers.empty(int(spans[1].sum()) + OVERHEAD * payloads.rows, np.uint8)
-    values = payloads.values.view(np.uint8)
-    values.flags.writeable = False  # One signature to compile, whatever is passed.
-    _frame(out, values, spans)
+    _frame(out, read_only(payloads.values.view(np.uint8)), spans)
     return out
 
 
@@ -33,19 +31,18 @@ def _frame(out: np.ndarray, values: np.ndarray, spans: np.ndarray) -> None:
             raise IndexError("a payload lies outside its array")
     for row in range(spans.shape[1]):
         payload, length = address_of(values) + spans[0, row], spans[1, row]
-        store32(at, length)
-        store32(at + 4, length >> 32)
-        store32(at + 8, masked(crc_of_word(length)))
+        write_int64(at, length)
+        write_int32(at + 8, masked(crc_of_word(length)))
         copy_bytes(at + HEADER, payload, length)
-        store32(at + HEADER + length, masked(crc(payload, length)))
+        write_int32(at + HEADER + length, masked(crc(payload, length)))
         at += length + OVERHEAD
 
 
 @inline_kernel
 def length_at(at: int) -> int:
     """The length in the header at an address, or -1 if it fails its checksum."""
-    length = load64(at)
-    if masked(crc_of_word(length)) != load32(at + 8):
+    length = read_int64(at)
+    if masked(crc_of_word(length)) != read_uint32(at + 8):
         return -1
     return length if 0 <= length < LONGEST else LONGEST
 
@@ -53,7 +50,7 @@ def length_at(at: int) -> int:
 @inline_kernel
 def payload_is_whole(at: int, length: int) -> bool:
     """Whether the payload of the frame at an address matches its checksum."""
-    return masked(crc(at + HEADER, length)) == load32(at + HEADER + length)
+    return masked(crc(at + HEADER, length)) == read_uint32(at + HEADER + length)
 
 
 @brief_kernel
@@ -66,7 +63,7 @@ def first_length(data: np.ndarray) -> int:
 def mended_length(data: np.ndarray) -> int:
     """The length in a header that is one flipped bit away from whole, or -1."""
     if data.size >= HEADER:
-        length, stored = load64(address_of(data)), load32(address_of(data) + 8)
+        length, stored = read_int64(address_of(data)), read_uint32(address_of(data) + 8)
         wrong = masked(crc_of_word(length)) ^ stored
         if wrong & (wrong - 1) == 0:
             return length if 0 <= length < LONGEST else -1

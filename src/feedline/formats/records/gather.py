@@ -6,12 +6,13 @@ import numpy as np
 
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes, prefetch
+from feedline.core.simd import read_uint32
 from feedline.formats.records.block import FILE, OFFSET, RECORD
 from feedline.formats.records.framing import HEADER, OVERHEAD, length_at, payload_is_whole
 from feedline.formats.records.handles import DESCRIPTOR, MAPPING, PATH, SIZE
 from feedline.formats.records.index import MARK, MARK_BITS
 from feedline.formats.records.libc import CLOSE, OPEN, PREAD, SAFE_COPY
-from feedline.formats.records.machine import call, load32
+from feedline.formats.records.machine import call
 
 GROUP = 128  # Records are fetched in groups, and verified while they are still in the CPU's cache.
 _GROUP_BYTES = 128 << 10
@@ -98,7 +99,7 @@ def gather(
                 end += _copy_group(libc, process, handles, places, lengths, spans, row, at)
         if at + size > end or length_at(at) != length:
             return row
-        if load32(at + HEADER + length) & MARK != marks[row] or not payload_is_whole(at, length):
+        if read_uint32(at + HEADER + length) & MARK != marks[row] or not payload_is_whole(at, length):
             return row
         at += size
     return -1

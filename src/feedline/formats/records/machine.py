@@ -1,46 +1,11 @@
-"""Loads, stores and C calls for kernels. None of them checks a bound: the caller does."""
+"""Calling the C library from kernels."""
 
 from typing import Any
 
 from feedline.core.kernel import intrinsic
+from feedline.core.simd import read_uint32
 
-
-def _load(bits: int) -> Any:
-    from llvmlite import ir
-    from numba import types
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(builder.inttoptr(args[0], ir.IntType(bits).as_pointer()), align=1)
-        return builder.zext(value, ir.IntType(64))
-
-    return types.int64(types.intp), generate
-
-
-@intrinsic
-def load8(typing: Any, address: Any) -> Any:
-    return _load(8)
-
-
-@intrinsic
-def load32(typing: Any, address: Any) -> Any:
-    return _load(32)
-
-
-@intrinsic
-def load64(typing: Any, address: Any) -> Any:
-    return _load(64)
-
-
-@intrinsic
-def store32(typing: Any, address: Any, value: Any) -> Any:
-    """Write the low 32 bits of `value`."""
-    from numba import types
-    from numba.core.cgutils import int32_t
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(builder.trunc(args[1], int32_t), builder.inttoptr(args[0], int32_t.as_pointer()), 1)
-
-    return types.void(types.intp, types.int64), generate
+load32 = read_uint32  # Its name in `index`.
 
 
 @intrinsic

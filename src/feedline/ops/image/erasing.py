@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from feedline.core import arguments
-from feedline.core.errors import ArgumentError
 from feedline.core.kernel import kernel
 from feedline.core.keys import fold, unit
 from feedline.core.memory import address_of, copy_bytes
@@ -39,15 +38,9 @@ def random_erase(
         seed: Makes the draws repeatable on real arrays.
     """
     amounts = [Amount("key", random.integers(0, _KEYS), 0, _KEYS), Amount("p", p, 0, 1)]
-    amounts += [*_range("scale", scale, 0, 1), *_range("ratio", ratio, 1e-6, 1e6), *fill_amounts(fill, image)]
-    return per_image("random_erase", _erase, image, *amounts)
-
-
-def _range(name: str, pair: Any, low: float, high: float) -> list[Amount]:
-    ends = [arguments.number(name, end, low, high) for end in pair] if np.shape(pair) == (2,) else []
-    if not ends or ends[0] > ends[1]:
-        raise ArgumentError(f"{name} must be a pair (lowest, highest), not {pair!r}.")
-    return [Amount(name, end) for end in ends]
+    amounts += [Amount("scale", end) for end in arguments.interval("scale", scale, 0, 1)]
+    amounts += [Amount("ratio", end) for end in arguments.interval("ratio", ratio, 1e-6, 1e6)]
+    return per_image("random_erase", _erase, image, *amounts, *fill_amounts(fill, image))
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.core import buffers
 from feedline.core.column import Column, RaggedColumn, entries
-from feedline.core.jobs import Stage, run_jobs
+from feedline.core.jobs import Phase, run_jobs
 from feedline.formats.images.files import ImageFiles
 from feedline.formats.images.jpeg import decoder
 from feedline.graph.node import Node
@@ -97,28 +97,28 @@ class OnePass(Op):
         numbers, window_inputs = others[: self.resize_inputs - 1], others[self.resize_inputs - 1 :]
         if self.decode is None:
             source = source.ragged()
-            out, stages = self._stages(self.resize.jobs_on(source, numbers), source.shapes, window_inputs)
-            run_jobs(*stages)
+            out, phases = self._phases(self.resize.jobs_on(source, numbers), source.shapes, window_inputs)
+            run_jobs(*phases)
             return out
         files, channels = ImageFiles(entries(source), self.decode.max_pixels), self.decode.channels
         boxes = boxes_in(files.sizes, numbers[2:])
         jobs = self.resize.jobs(boxes, channels, False, *numbers[:2])
         pixels = resampling.share_source(jobs)
-        out, stages = self._stages(jobs, np.full((source.rows, 3), channels), window_inputs)
-        for row in run_jobs(decoder.stage(files.headers, boxes, channels, pixels.ctypes.data), *stages):
+        out, phases = self._phases(jobs, np.full((source.rows, 3), channels), window_inputs)
+        for row in run_jobs(decoder.phase(files.headers, boxes, channels, pixels.ctypes.data), *phases):
             top, left, height, width = boxes[row].tolist()
             crop = files.decode_by_library(row, channels)[top : top + height, left : left + width]
             pixels[: crop.size].reshape(crop.shape)[...] = crop
-            run_jobs(*(stage._replace(jobs=stage.jobs[row : row + 1]) for stage in stages))
+            run_jobs(*(phase._replace(jobs=phase.jobs[row : row + 1]) for phase in phases))
         return out
 
-    def _stages(
+    def _phases(
         self, jobs: np.ndarray, shapes: np.ndarray, inputs: tuple[Column, ...]
-    ) -> tuple[Column, list[Stage]]:
-        """Room for the result, and the stages from the resize on that fill it."""
+    ) -> tuple[Column, list[Phase]]:
+        """Room for the result, and the phases from the resize on that fill it."""
         shapes = resized_shapes(shapes, jobs)
         if self.window is None:
-            return allocate(jobs, shapes, np.uint8), resampling.stages(jobs)
+            return allocate(jobs, shapes, np.uint8), resampling.phases(jobs)
         resized = buffers.empty(int(shapes.prod(axis=1).max()), np.uint8)
         jobs[:, resampling.TARGET] = resized.ctypes.data
         columns = (RaggedColumn(resized, shapes, np.zeros(len(jobs), np.int64)), *inputs)
@@ -128,7 +128,7 @@ class OnePass(Op):
         copies[:, copying.PLAN : copying.UNIT] = plan.address, 0, 1, resized.ctypes.data
         copies[:, copying.FIRST_ROW] = np.arange(len(jobs))
         copies[:, copying.TARGET] = sizes.cumsum() - sizes + out.values.ctypes.data
-        return out, [*resampling.stages(jobs), Stage(copying.copy_rows, copies, (plan, resized))]
+        return out, [*resampling.phases(jobs), Phase(copying.copy_rows, copies, (plan, resized))]
 
 
 def _is_crop(axis: Axis) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from feedline.core import arguments, buffers
 from feedline.core.errors import ShapeError
 from feedline.core.kernel import kernel
+from feedline.core.memory import read_only
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
@@ -68,8 +69,7 @@ class Blend(Op):
 
     def compute(self, x: np.ndarray, share: np.ndarray) -> np.ndarray:
         out = buffers.empty(x.shape, x.dtype)
-        flat = np.ascontiguousarray(x).reshape(*x.shape[:2], x[:1, :1].size)
-        flat.flags.writeable = False  # One signature to compile, whatever is passed.
+        flat = read_only(np.ascontiguousarray(x).reshape(*x.shape[:2], x[:1, :1].size))
         _blend(flat, out.reshape(flat.shape), share.astype(np.float32))
         return out
 

@@ -16,6 +16,7 @@ from feedline.core import arguments, buffers
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError
 from feedline.core.kernel import Kernel, brief_kernel, inline_kernel
+from feedline.core.memory import read_only
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
@@ -106,9 +107,7 @@ class PerImage(Op):
         plan, each = np.empty((frames, 5), np.int64), np.empty((frames, len(columns)))
         frames, size = _lay_out(shapes, starts, amounts, self.gives or 0, plan, each)
         target = RaggedColumn(buffers.empty(size, source.values.dtype), shapes, starts)
-        pixels = source.values.view()
-        pixels.flags.writeable = False  # One signature to compile, whatever is passed.
-        self.kernel(pixels, target.values, plan[:frames], each)
+        self.kernel(read_only(source.values), target.values, plan[:frames], each)
         return DenseColumn(target.values.reshape(image.rows, *shapes[0])) if target.is_uniform else target
 
     @functools.cached_property

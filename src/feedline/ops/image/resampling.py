@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core.jobs import Stage, job_kernel
+from feedline.core.jobs import Phase, job_kernel
 from feedline.core.kernel import Kernel, inline_kernel
 from feedline.core.memory import copy_bytes
 from feedline.core.simd import Lanes, accumulate, interleave, load, routine, store, write_int64
@@ -29,9 +29,9 @@ _LANES = 32
 _FRACTION = 22  # The bits that Pillow keeps of a weight, for uint8.
 
 
-def stages(jobs: np.ndarray) -> list[Stage]:
+def phases(jobs: np.ndarray) -> list[Phase]:
     if jobs[0, ARITHMETIC] != INTEGERS:
-        return [_stage(jobs)]
+        return [_phase(jobs)]
     # Where the first pass is clipped, it shows which axis goes first. This is Pillow's choice, from 13.0 on.
     shrinks = jobs[:, HEIGHT : WIDTH + 1] - jobs[:, NEW_HEIGHT : NEW_WIDTH + 1]
     down_first = shrinks[:, 0] > 2 * shrinks[:, 1].clip(0)
@@ -40,11 +40,11 @@ def stages(jobs: np.ndarray) -> list[Stage]:
     first[:, NEW_WIDTH] = second[:, WIDTH] = np.where(down_first, jobs[:, WIDTH], jobs[:, NEW_WIDTH])
     between = share_source(second)
     first[:, TARGET] = second[:, SOURCE]
-    return [_stage(first), _stage(second, between)]
+    return [_phase(first), _phase(second, between)]
 
 
 def share_source(jobs: np.ndarray) -> np.ndarray:
-    """Have `jobs` read their uint8 pixels from one buffer, which an earlier stage fills for each in turn."""
+    """Have `jobs` read their uint8 pixels from one buffer, which an earlier phase fills for each in turn."""
     jobs[:, ROW_BYTES] = jobs[:, WIDTH] * jobs[:, CHANNELS]
     jobs[:, FRAME_BYTES] = jobs[:, HEIGHT] * jobs[:, ROW_BYTES]
     pixels = buffers.empty(int((jobs[:, FRAMES] * jobs[:, FRAME_BYTES]).max()), np.uint8)
@@ -52,14 +52,14 @@ def share_source(jobs: np.ndarray) -> np.ndarray:
     return pixels
 
 
-def _stage(jobs: np.ndarray, source: np.ndarray | None = None) -> Stage:
+def _phase(jobs: np.ndarray, source: np.ndarray | None = None) -> Phase:
     # The workspace holds the taps of both axes, the strip between the passes, and four lines.
     most = jobs.max(axis=0).tolist()
     taps = 4 * (most[HEIGHT] + most[WIDTH]) + 12 * (most[NEW_HEIGHT] + most[NEW_WIDTH])
     strip_and_lines = _ROWS * ((2 * most[WIDTH] + most[NEW_WIDTH] + 1) * most[CHANNELS] + 16)
     work = buffers.empty(taps + strip_and_lines + 16, np.float32)
     jobs[:, WORK] = work.ctypes.data
-    return Stage(_resample, jobs, (work, source))
+    return Phase(_resample, jobs, (work, source))
 
 
 @job_kernel

@@ -8,7 +8,6 @@ import numpy as np
 
 from feedline.core import arguments
 from feedline.core.column import Column, DenseColumn
-from feedline.core.errors import ArgumentError
 from feedline.core.kernel import brief_kernel, inline_kernel
 from feedline.core.keys import fold, unit
 from feedline.core.spec import Spec
@@ -67,8 +66,8 @@ def random_crop_box(
         The integers `top, left, height, width`.
     """
     key, draw = next_draw()
-    op = RandomBox(_range("scale", scale, 0), _range("ratio", ratio, 1e-6), draw)
-    return apply(op, *sides_of(as_image("random_crop_box", image)), key)
+    scale, ratio = arguments.interval("scale", scale, 0, 1e6), arguments.interval("ratio", ratio, 1e-6, 1e6)
+    return apply(RandomBox(scale, ratio, draw), *sides_of(as_image("random_crop_box", image)), key)
 
 
 @traced
@@ -106,17 +105,6 @@ class RandomBox(Op):
         )
         _draw_boxes(sides, keys.dense().values.copy(), self.draw, self.scale, self.ratio, boxes)
         return tuple(map(DenseColumn, boxes))
-
-
-def _range(name: str, bounds: Any, least: float) -> tuple[float, float]:
-    if np.shape(bounds) != (2,):
-        raise ArgumentError(f"{name} must be a pair (low, high), not {bounds!r}.")
-    low, high = (arguments.number(f"each end of {name}", bound, least, 1e6) for bound in bounds)
-    if low > high:
-        raise ArgumentError(
-            f"{name} must be (low, high), not {bounds!r}.", f"Write {name}=({high:g}, {low:g})."
-        )
-    return low, high
 
 
 @brief_kernel

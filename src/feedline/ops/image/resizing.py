@@ -16,10 +16,10 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, traced
+from feedline.ops.allocation import allocated
 from feedline.ops.image import resampling
 from feedline.ops.image.decoding import INTEGER, sides_of
 from feedline.ops.image.geometry import as_image
-from feedline.ops.window.op import allocated
 
 MAX_VALUES = 2**32  # In one element's result.
 
@@ -102,7 +102,7 @@ class Resize(Op):
         image = image.ragged()
         jobs = self.jobs_on(image, numbers)
         resized = allocate(jobs, resized_shapes(image.shapes, jobs), dtype)
-        run_jobs(*resampling.stages(jobs))
+        run_jobs(*resampling.phases(jobs))
         return resized
 
     def jobs(

@@ -8,9 +8,10 @@ from feedline.core.dim import Dim, Size
 from feedline.core.errors import ShapeError
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor
+from feedline.ops.allocation import MAX_ROW_VALUES
 from feedline.ops.checks import plain_size
 from feedline.ops.window.axes import Axis, Ref, whole
-from feedline.ops.window.op import MAX_ROW_VALUES, Window
+from feedline.ops.window.op import Window
 
 
 def move(name: str, x: Tensor, axes: Sequence[Axis], hidden: Sequence[Axis] = (), fill: Any = None) -> Tensor:

@@ -1,6 +1,5 @@
 """The op that shows each row of a column through a window, and perhaps a lookup table."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +9,17 @@ import numpy as np
 
 from feedline.core import buffers
 from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
-from feedline.core.errors import GuardError
-from feedline.core.jobs import Stage, run_jobs
+from feedline.core.jobs import Phase, run_jobs
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor
+from feedline.ops.allocation import allocated
 from feedline.ops.window.axes import FLIP, Axis, Ref
 from feedline.ops.window.copying import AXIS, SCRATCH_BYTES, STATE_BYTES, copy_rows
 from feedline.ops.window.lookup import Table
 
-MAX_ROW_VALUES = 1 << 33
 MAX_CHANNELS = 16  # A last axis up to this size is copied as the channels of one pixel.
 _ZEROS = np.zeros(2, np.int64)
 
@@ -101,7 +99,7 @@ class Window(Op):
         else:
             places = (values.itemsize, *_operand(source.starts))
         job = (plan.address, 0, source.rows, values.ctypes.data, *places, out.ctypes.data)
-        run_jobs(Stage(copy_rows, np.array([job]), plan))
+        run_jobs(Phase(copy_rows, np.array([job]), plan))
 
     def plan(self, columns: Sequence[Column], width: int) -> Plan:
         """The plan for a result of `width` bytes a value. Of the source, it reads the layout alone."""
@@ -189,21 +187,6 @@ class Window(Op):
         return np.lib.stride_tricks.as_strided(
             start, (len(values), *shape[shown]), (values.strides[0], *strides[shown])
         )
-
-
-def allocated(shapes: np.ndarray, dtype: np.dtype, items: Column | None = None) -> Column:
-    """A column with rows of these shapes, back to back and not yet written."""
-    if math.prod(shapes.max(axis=0).tolist()) > MAX_ROW_VALUES:
-        counts = shapes.clip(1).prod(axis=1, dtype=np.float64)
-        if counts.max() > MAX_ROW_VALUES:
-            row = int((counts > MAX_ROW_VALUES).argmax())
-            problem = f"the shape {shapes[row].tolist()} is beyond the limit of {MAX_ROW_VALUES:,} values."
-            raise GuardError(problem, "Check the features that its sizes are read from.", row=row)
-    if shapes.tobytes() == shapes[0].tobytes() * len(shapes):
-        return DenseColumn(buffers.empty((len(shapes), *shapes[0].tolist()), dtype), items)
-    sizes = shapes.prod(axis=1)
-    ends = sizes.cumsum()
-    return RaggedColumn(buffers.empty(ends[-1], dtype), shapes, ends - sizes, items)
 
 
 def _layout(source: Column, width: int) -> tuple[Sequence[Any], Sequence[Any]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core.jobs import Stage, job_kernel
+from feedline.core.jobs import Phase, job_kernel
 from feedline.core.kernel import inline_kernel
 from feedline.core.memory import copy_bytes
 from feedline.core.simd import read_int64, write_int16, write_int64
@@ -28,7 +28,7 @@ _MARGIN = 64  # What a plane or a line may have beyond the region's width or hei
 _FIRST_RESTART, _END_OF_IMAGE = 0xD0, 0xD9
 
 
-def stage(headers: np.ndarray, boxes: np.ndarray, channels: int, targets: Any) -> Stage:
+def phase(headers: np.ndarray, boxes: np.ndarray, channels: int, targets: Any) -> Phase:
     """Make each header a job: to decode a box (top, left, height, width) of the image to a target address."""
     planes = (3 * boxes[:, 2] + 4 * _MARGIN) * (boxes[:, 3] + _MARGIN)
     needed = (headers[:, field.END] - headers[:, field.SCAN] + planes)[headers[:, field.SCAN] != 0]
@@ -36,7 +36,7 @@ def stage(headers: np.ndarray, boxes: np.ndarray, channels: int, targets: Any) -
     headers[:, field.TOP : field.CHANNELS] = boxes
     headers[:, field.CHANNELS : field.TARGET] = channels, work.ctypes.data
     headers[:, field.TARGET] = targets
-    return Stage(_decode_region, headers, work)
+    return Phase(_decode_region, headers, work)
 
 
 @job_kernel

@@ -1,14 +1,13 @@
-"""Turning strings and ids into numbers: by a hash, or through a vocabulary."""
+"""`lookup`: strings and ids through a vocabulary, held in a hash table."""
 
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from feedline.core import arguments
-from feedline.core.column import Column, DenseColumn, RaggedColumn
+from feedline.core.column import Column
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, prefetch
@@ -18,25 +17,11 @@ from feedline.core.text import counted
 from feedline.core.values import as_value, strings_column
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, traced
-from feedline.ops.farmhash import fingerprint
+from feedline.ops.text.farmhash import fingerprint
+from feedline.ops.text.keys import Strings, as_keys, flat, own_values
 
 _AHEAD = 4  # How many keys ahead each level of the table is fetched.
-_DIGITS = 20  # The longest decimal text of a 64-bit integer.
-
-
-@traced
-def hash_bucket(x: Any, buckets: int) -> Any:
-    """Hash each byte string or integer of `x` to an `int64` from 0 to `buckets - 1`.
-
-    The result equals TensorFlow's `tf.strings.to_hash_bucket_fast`, and is the same in every process and
-    release. An integer is hashed as its decimal text, as Keras's `Hashing` layer does.
-    """
-    buckets = arguments.integer("buckets", buckets, 1)
-    if buckets >= 2**63:
-        raise ArgumentError(f"buckets must fit in an int64, but is {buckets}.")
-    return apply(HashBucket(buckets), _keys(x, "hash_bucket"))
 
 
 @traced
@@ -52,7 +37,7 @@ def lookup(x: Any, vocabulary: Sequence[Any] | Mapping[Any, Any] | np.ndarray, d
         default: What an unknown key gives: a value, or a tensor that broadcasts to `x`, such as
             `len(vocabulary) + fl.hash_bucket(x, 10)`. Without one, an unknown key is a `DataError`.
     """
-    x = _keys(x, "lookup")
+    x = as_keys(x, "lookup")
     keys = _listed(vocabulary)
     table = Table.of(keys, x.spec)
     found = position = apply(Find(table, _summary(keys) if default is None else None), x)
@@ -63,43 +48,6 @@ def lookup(x: Any, vocabulary: Sequence[Any] | Mapping[Any, Any] | np.ndarray, d
             raise ArgumentError("each value of a vocabulary must be one number or string.", advice)
         found = as_tensor(values)[position]
     return found if default is None else np.where(position >= 0, found, default)
-
-
-class Strings(NamedTuple):
-    """Byte strings as kernels take them: string `i` is `lengths[i]` bytes of `data`, from `starts[i]`."""
-
-    data: np.ndarray
-    starts: np.ndarray
-    lengths: np.ndarray
-
-    @classmethod
-    def of(cls, column: RaggedColumn) -> "Strings":
-        return cls(*map(_read_only, (column.values, column.starts, column.shapes)))
-
-    @classmethod
-    def of_integers(cls, numbers: np.ndarray) -> "Strings":
-        """The eight bytes of each."""
-        data = numbers.astype(np.int64, copy=False).view(np.uint8)
-        return cls.of(RaggedColumn.of(data, np.full(len(numbers), 8)))
-
-
-@dataclass(frozen=True)
-class HashBucket(Op):
-    buckets: int
-    takes = "bytes"
-
-    def infer(self, x: Node) -> Spec:
-        return Spec("int64", x.spec.shape)
-
-    def run(self, x: Column) -> Column:
-        x, keys = _flat(x)
-        out = np.empty(len(keys), np.int64)
-        if x.items is not None:
-            _hash_strings(*Strings.of(x.items.ragged()), keys, self.buckets, out)
-        else:
-            numbers = _read_only(keys.astype(np.int64, copy=False))
-            _hash_decimals(numbers, keys.dtype.kind == "i", np.empty(_DIGITS, np.uint8), self.buckets, out)
-        return replace(x, values=out.reshape(x.values.shape), items=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,11 +95,11 @@ class Find(Op):
         return Spec("int64", x.spec.shape)
 
     def run(self, x: Column) -> Column:
-        x, keys = _flat(x)
+        x, keys = own_values(x)
         if x.items is not None:
             strings, which = Strings.of(x.items.ragged()), keys
         else:
-            strings, which = Strings.of_integers(keys), _read_only(np.arange(len(keys)))
+            strings, which = Strings.of_integers(keys), flat(np.arange(len(keys)))
         out = np.empty(len(keys), np.int64)
         first = _find(*self.table.keys, self.table.slots, *strings, which, out)
         if first >= 0 and self.strict:
@@ -162,14 +110,6 @@ class Find(Op):
                 row=int(x.sizes.cumsum().searchsorted(first, "right")),
             )
         return replace(x, values=out.reshape(x.values.shape), items=None)
-
-
-def _keys(x: Any, verb: str) -> Tensor:
-    x = as_tensor(x)
-    if x.dtype.kind not in "Oiu":
-        advice = "Convert whole numbers first: x.astype('int64')"
-        raise ShapeError(f"{verb} takes byte strings or integers, not {x.spec}.", advice)
-    return x
 
 
 def _listed(vocabulary: Any) -> list[Any]:
@@ -187,50 +127,6 @@ def _listed(vocabulary: Any) -> list[Any]:
 def _summary(keys: list[Any]) -> str:
     ends = " to ".join(reprlib.repr(key) for key in (keys[0], keys[-1]))
     return f"{counted(len(keys), 'key')}, from {ends}"
-
-
-def _flat(x: Column) -> tuple[Column, np.ndarray]:
-    """`x` with nothing but its own values, and those in order."""
-    x = x if isinstance(x, DenseColumn) else x.packed()
-    return x, _read_only(x.values)
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Flat, and of one kind whatever it was, so that each kernel is compiled once."""
-    flat = array.ravel().view()
-    flat.flags.writeable = False
-    return flat
-
-
-@kernel
-def _hash_strings(
-    data: np.ndarray,
-    starts: np.ndarray,
-    lengths: np.ndarray,
-    which: np.ndarray,
-    buckets: int,
-    out: np.ndarray,
-) -> None:
-    for index, item in enumerate(which):
-        out[index] = fingerprint(address_of(data) + starts[item], lengths[item]) % np.uint64(buckets)
-
-
-@kernel
-def _hash_decimals(
-    numbers: np.ndarray, signed: bool, text: np.ndarray, buckets: int, out: np.ndarray
-) -> None:
-    ten = np.uint64(10)
-    for index, number in enumerate(numbers):
-        negative = signed and number < 0
-        rest, start = np.uint64(0) - np.uint64(number) if negative else np.uint64(number), _DIGITS
-        while rest or start == _DIGITS:
-            start -= 1
-            text[start] = np.uint64(ord("0")) + rest % ten
-            rest //= ten
-        if negative:
-            start -= 1
-            text[start] = ord("-")
-        out[index] = fingerprint(address_of(text) + start, _DIGITS - start) % np.uint64(buckets)
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.core.kernel import inline_kernel, kernel
-from feedline.core.simd import Lanes, load, read_byte, read_int64, routine
+from feedline.core.simd import read_byte, read_int64, read_uint32
 
 Word: TypeAlias = Any  # A uint64. Every operand is made one, as Numba does not keep mixed signs unsigned.
 U = np.uint64
@@ -25,7 +25,7 @@ def fingerprint(at: int, length: int) -> Word:
         first, last = _word(at) + K2, _word(end - 8)
         bits = _join(_rotate(last, 37) * factor + first, (_rotate(first, 25) + last) * factor, factor)
     elif length >= 4:
-        bits = _join(U(length + (_read_uint32(at) << 3)), U(_read_uint32(end - 4)), factor)
+        bits = _join(U(length + (read_uint32(at) << 3)), U(read_uint32(end - 4)), factor)
     elif length:
         front, back = read_byte(at) + (read_byte(at + length // 2) << 8), length + (read_byte(end - 1) << 2)
         bits = _smear(U(front) * K2 ^ U(back) * K0) * K2
@@ -98,8 +98,3 @@ def _rotate(bits: Word, by: int) -> Word:
 @inline_kernel
 def _word(at: int) -> Word:
     return U(read_int64(at))
-
-
-@routine
-def _read_uint32(address: Lanes) -> Lanes:
-    return load(address, "uint32")
