@@ -1,5 +1,8 @@
 """Mutated records give what protobuf gives, or a DataError.
 
+Where protobuf rejects one that is read here, the damage must lie in bytes that hold none of the result: it
+has to agree once those are cut out.
+
 Each payload lies against pages that cannot be read, so a load out of bounds ends the process.
 Run it with NUMBA_BOUNDSCHECK=1 as well, which checks the stores.
 """
@@ -155,6 +158,40 @@ def expected(read):
     return result | {"steps": [values for _, values in steps], "frames": [values[0] for _, values in frames]}
 
 
+def fields(data):
+    """The number, content and whole bytes of each field of a message. Their insides may be damaged."""
+
+    def read_varint(at):
+        end = next(place for place in range(at, len(data)) if data[place] < 0x80) + 1
+        return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(data[at:end])), end
+
+    at = depth = 0
+    while at < len(data):
+        first, (tag, start) = at, read_varint(at)
+        wire_type = tag & 7
+        if wire_type in (0, 2):
+            size, at = read_varint(start)
+            start, at = (at, at + size) if wire_type == 2 else (start, at)
+        else:
+            at = start + {1: 8, 3: 0, 4: 0, 5: 4}[wire_type]
+        assert at <= len(data)
+        depth += (wire_type == 3) - (wire_type == 4)
+        if not depth and wire_type != 4:  # Groups are unknown fields.
+            yield tag >> 3, data[start:at] if wire_type == 2 else None, data[first:at]
+
+
+def parts(data, wanted):
+    return [content for number, content, _ in fields(data) if number == wanted and content is not None]
+
+
+def without_replaced_entries(payload):
+    def last_entries(section):
+        entries = [entry for each in parts(payload, section) for entry in parts(each, 1)]
+        return {[b"", *parts(entry, 1)][-1]: field(1, entry) for entry in entries}.values()
+
+    return field(1, *last_entries(1)) + field(2, *last_entries(2))
+
+
 def fuzz_examples(count, seed):
     memory, parser, outcomes = Fenced(), SCHEMA.parser(), Counter()
     for rng, payload in mutants(count, seed, random_record):
@@ -166,9 +203,10 @@ def fuzz_examples(count, seed):
             assert not wanted and error.row == 0, payload.hex()
             outcomes["refused"] += 1
             continue
-        if read is None and any(payload.count(field(1, key.encode())) > 1 for key in FEATURES):
-            outcomes["lenient"] += 1  # An entry that a later one replaces is not decoded.
-            continue
+        if read is None:
+            outcomes["lenient"] += 1
+            read = protobuf_reads(without_replaced_entries(payload))
+            wanted = read and expected(read)
         assert wanted, payload.hex()
         for name, spec in SCHEMA.specs.items():
             assert same(to_values(columns[name], spec)[0].tolist(), wanted[name]), (name, payload)
@@ -191,6 +229,14 @@ def random_tensor(rng):
     return header + field(tag, *listed)
 
 
+def without_metadata(payload):
+    """Only a tensor's dtype, sizes and values. Beside raw content, listed values count for nothing."""
+    axes = [axis for shape in parts(payload, 2) for axis in parts(shape, 2)]
+    sizes = (field(2, *(whole for number, _, whole in fields(axis) if number == 1)) for axis in axes)
+    kept = (1, 4) if [b"", *parts(payload, 4)][-1] else (1, *range(4, 19))
+    return field(2, *sizes) + b"".join(whole for number, _, whole in fields(payload) if number in kept)
+
+
 def fuzz_tensors(tf, count, seed):
     from google.protobuf.message import DecodeError
 
@@ -206,9 +252,9 @@ def fuzz_tensors(tf, count, seed):
             continue
         try:
             tensor = proto.FromString(payload)
-        except DecodeError:  # The fault is inside a field that is no part of this tensor's value.
+        except DecodeError:
             outcomes["lenient"] += 1
-            continue
+            tensor = proto.FromString(without_metadata(payload))
         if column.values.size < 1000:
             assert same(to_values(column, spec)[0].tolist(), tensorflow_reads(tf, tensor)), payload
         outcomes["parsed"] += 1
@@ -225,6 +271,13 @@ def test_mutated_examples_agree_with_protobuf():
 
 def test_mutated_tensors_agree_with_tensorflow(tf):
     fuzz_tensors(tf, 3000, seed=0)
+
+
+@pytest.mark.parametrize(("name", "listed"), [(field(2, b"\xff"), b""), (b"", field(6, b"odd"))])
+def test_damage_beside_a_tensors_values_changes_none(tf, name, listed):
+    payload = b"\x08\x04" + field(2, field(2, b"\x08\x02", name)) + listed + field(4, b"\x07\x09")
+    tensor = type(tf.make_tensor_proto(0)).FromString(without_metadata(payload))
+    assert fl.parse_tensor(payload, "uint8[?]").tolist() == tensorflow_reads(tf, tensor) == [7, 9]
 
 
 def test_a_survey_of_a_mutant_agrees_with_protobuf():

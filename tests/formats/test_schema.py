@@ -282,6 +282,7 @@ def tensor(dtype, shape, *fields):
         (tensor(4, [1, 2], field(4, b"ab")), "uint8[n, n]", r"this tensor is uint8\[1, 2\]"),
         (tensor(4, [3], field(4, b"ab")), "uint8[?]", r"shape \[3\], but holds 2 bytes"),
         (tensor(4, [2**40, 2**40], field(7, b"\x01")), "uint8[?, ?]", "but holds 1 value"),
+        (tensor(1, [1], field(6, bytes(4))), "float32[1]", "float32 tensor lists values of another type"),
         (b"raw pixels", "uint8[?]", "fl.decode_raw"),
     ],
 )

@@ -26,7 +26,8 @@ _DTYPES = {
     "float16": (19, 13 << 3), "uint32": (22, 16 << 3), "uint64": (23, 17 << 3),
 }  # fmt: skip
 _NAMES = {number: name for name, (number, _) in _DTYPES.items()}
-_DTYPE, _RANK, _CONTENT, _CONTENT_SIZE, _LISTED, _SHAPE = range(6)  # The columns of a table of headers.
+_DTYPE, _RANK, _CONTENT, _CONTENT_SIZE, _LISTED, _STRAYS, _SHAPE = range(7)  # The columns of the headers.
+_FIRST_LIST, _LAST_LIST = 5, 18  # The fields that list values, each for its own dtypes.
 _MOST_AXES = 32
 MAX_REPEATED = 1 << 22  # A tensor may list fewer values than it has: the last one then repeats, up to here.
 
@@ -53,6 +54,8 @@ def parse_tensors(payloads: RaggedColumn, spec: Spec) -> RaggedColumn:
     lanes = 2 if stored.kind == "c" else 1
     sizes, shapes = _checked_sizes(headers, stored, lanes), headers[:, _SHAPE:].copy()
     is_raw = headers[:, _CONTENT_SIZE] > 0
+    if (stray := (headers[:, _STRAYS] > 0) & ~is_raw).any():  # TensorFlow gives zeros in their place.
+        raise DataError(f"this {name} tensor lists values of another type.", row=int(stray.argmax()))
     picks = _picks(headers[:, _LISTED] // lanes, np.where(is_raw, 0, sizes))
     if spec.is_bytes:
         starts, lengths = np.append(listed, [[0, 0]], axis=0).T.copy()
@@ -168,6 +171,8 @@ def _scan(
                         listed[found, 0], listed[found, 1] = value, end - start
                     header[_LISTED] += 1
                     found, start, more = found + 1, end, end < at
+            elif _FIRST_LIST <= tag >> 3 <= _LAST_LIST:
+                header[_STRAYS] += at - start
     return records.shape[1]
 
 

@@ -1,6 +1,9 @@
+import asyncio
+import contextlib
 import gzip
 import itertools
 import uuid
+from unittest import mock
 
 import fsspec
 import pytest
@@ -147,3 +150,19 @@ def test_refusals_are_told_from_missing_files(web):
         RecordFiles(url)
     with pytest.raises(DataError, match="cannot open this URL"):
         RecordFiles("no-such-protocol://a/b")
+
+
+def test_what_came_before_a_break_is_given_once(monkeypatch):
+    aiohttp = pytest.importorskip("aiohttp")
+    monkeypatch.setattr(remote, "_REQUEST", 4)
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        stream = aiohttp.StreamReader(mock.Mock(), 1 << 16, loop=loop)
+        stream.feed_data(b"0123456789")
+        response = mock.Mock(read=lambda size: loop.run_until_complete(stream.read(size)))
+        response.r.content = stream
+        body = remote._body(response)
+        assert next(body) == b"0123"
+        stream.set_exception(ConnectionResetError())
+        assert next(body) == b"456789"
+        with pytest.raises(ConnectionResetError):
+            next(body)

@@ -77,11 +77,25 @@ def test_odd_files_have_pillows_pixels_or_an_error(shared, channels):
 
 
 @pytest.mark.parametrize(("kind", "mode", "options"), KINDS)
-def test_a_cut_file_is_refused(kind, mode, options):
+@pytest.mark.parametrize("lenient", [False, True])
+def test_a_cut_file_is_refused(kind, mode, options, lenient, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
     data = encoded(kind, mode, **options)
     for size in [*range(0, 40, 3), *range(40, len(data) - 8, len(data) // 20)]:
         with pytest.raises(DataError, match="cannot decode the image"):
             decode(data[:size])
+
+
+def test_garbled_pixels_under_a_right_checksum_are_refused_whatever_pillow_is_told(monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    data = bytearray(encoded("PNG"))
+    start = data.index(b"IDAT")
+    stop = start + 4 + int.from_bytes(data[start - 4 : start])
+    data[start + 6] = 0xFF  # No deflate block is of this type.
+    struct.pack_into(">I", data, stop, zlib.crc32(data[start:stop]))
+    assert not by_pillow(data).any()
+    with pytest.raises(DataError, match="PNG is damaged"):
+        decode(bytes(data))
 
 
 @pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
@@ -134,6 +148,21 @@ def test_the_limit_on_pixels_is_adjustable(kind, mode, options):
         DataError, match=r"(?s)declares 37 by 52 pixels, and the limit is 1,923.*max_pixels=1_924"
     ):
         decode(data, max_pixels=37 * 52 - 1)
+
+
+def test_a_gif_is_measured_by_its_frame_before_pillow_makes_a_canvas():
+    data = bytearray(encoded("GIF", "P", disposal=2, comment=b"a, comma"))
+    struct.pack_into("<HH", data, data.index(b",\0\0\0\0" + struct.pack("<HH", 52, 37)) + 5, 60_000, 50_000)
+    with pytest.raises(DataError, match="declares 50,000 by 60,000 pixels"):
+        decode(bytes(data))
+
+
+def test_pillows_own_limit_is_ignored_or_named(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    for kind in ("JPEG", "PNG", "BMP"):
+        assert decode(encoded(kind, progressive=True)).shape == (37, 52, 3)
+    with pytest.raises(DataError, match=r"(?s)Pillow's own limit.*MAX_IMAGE_PIXELS"):
+        decode(encoded("GIF", "P", disposal=2))
 
 
 def test_a_huge_header_is_refused_before_memory_is_taken(monkeypatch):

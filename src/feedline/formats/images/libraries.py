@@ -1,10 +1,12 @@
 """Decoding one image with Pillow or simplejpeg, and refusing the damage that they would let through."""
 
 import contextlib
+import functools
 import importlib
 import io
 import re
 import struct
+import types
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -31,8 +33,8 @@ _ORIENTATION = 0x0112
 def measure(data: bytes) -> tuple[int, int]:
     """The height and width that the header declares. No memory is taken for the pixels."""
     with _reading(data) as kind:
-        if kind == "WebP":  # Pillow would set a canvas aside.
-            return _webp_size(data)
+        if kind in ("WebP", "GIF"):  # Pillow would set a canvas aside.
+            return _webp_size(data) if kind == "WebP" else _gif_size(data)
         width, height = _open(kind, data).size
         return height, width
 
@@ -80,13 +82,33 @@ def _reading(data: bytes) -> Iterator[str]:
     except MemoryError:
         raise
     except Exception as error:  # Pillow raises nearly every kind.
+        from PIL import Image
+
+        if isinstance(error, Image.DecompressionBombError):  # Its GIF and WebP readers check for themselves.
+            problem = f"cannot decode the image: this {kind} has more pixels than Pillow's own limit allows."
+            raise DataError(problem, "Raise PIL.Image.MAX_IMAGE_PIXELS, or set it to None.") from None
         raise damaged(kind, str(error).rstrip(".") or type(error).__name__) from None
 
 
 def _open(kind: str, data: bytes) -> Any:
     """Like `Image.open`, without its global limit on pixels, and with the reason if it fails."""
-    name = "WebP" if kind == "WebP" else kind.title()
-    return getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
+    return _reader(kind)(io.BytesIO(data))
+
+
+@functools.cache
+def _reader(kind: str) -> type:
+    """Pillow's class for a kind of file, deaf to `LOAD_TRUNCATED_IMAGES`.
+
+    Many training scripts set that, and Pillow then leaves the rest of a damaged image blank. Clearing it
+    would change their other threads, so this class runs Pillow's own `load` on a copy of its globals.
+    """
+    from PIL import ImageFile
+
+    name, load = "WebP" if kind == "WebP" else kind.title(), ImageFile.ImageFile.load
+    plugin = getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
+    settings = vars(ImageFile) | {"LOAD_TRUNCATED_IMAGES": False}
+    strict_load = types.FunctionType(load.__code__, settings, "load", load.__defaults__, load.__closure__)
+    return type(plugin.__name__, (plugin, type("Strict", (ImageFile.ImageFile,), {"load": strict_load})), {})
 
 
 def _converted(image: Any, channels: int) -> np.ndarray:
@@ -171,3 +193,19 @@ def _webp_size(data: bytes) -> tuple[int, int]:
         return (sides >> 14 & 0x3FFF) + 1, (sides & 0x3FFF) + 1
     width, height = struct.unpack_from("<HH", data, 26)
     return height & 0x3FFF, width & 0x3FFF
+
+
+def _gif_size(data: bytes) -> tuple[int, int]:
+    """The screen, grown to hold the first frame."""
+    width, height, flags = struct.unpack_from("<HHB", data, 6)
+    at = 13 + (6 << (flags & 7) if flags & 0x80 else 0)  # Past the palette.
+    while at < len(data) and data[at] != ord(","):
+        if data[at] == ord("!"):  # An extension: a label, and then blocks up to an empty one.
+            at += 2
+            while at < len(data) and data[at]:
+                at += 1 + data[at]
+        at += 1
+    if at + 9 > len(data):
+        raise ValueError("it ends before its first frame")
+    left, top, frame_width, frame_height = struct.unpack_from("<4H", data, at + 1)
+    return max(height, top + frame_height), max(width, left + frame_width)

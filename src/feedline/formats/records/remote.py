@@ -83,5 +83,6 @@ def _body(response: Any) -> Iterator[bytes]:
             yield piece
     except Exception:
         # aiohttp withholds what came just before a break. Without it, a poor connection makes no progress.
-        yield b"".join(getattr(response.r.content, "_buffer", ()))
+        stream = response.r.content
+        yield b"".join(getattr(stream, "_buffer", ()))[getattr(stream, "_buffer_offset", 0) :]
         raise
