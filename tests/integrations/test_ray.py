@@ -25,7 +25,7 @@ def ray(tmp_path_factory):
         ray = pytest.importorskip("ray")
         from ray.cluster_utils import Cluster
 
-        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "ray was imported before it was configured"
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)  # If it was imported already.
         # With the dashboard and reporting both off, Ray still starts this server, which asks the clouds'
         # metadata services where it is, and tells Ray's makers that reporting is off.
         patch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
@@ -116,6 +116,25 @@ def test_it_splits_among_trainers(ray):
         ((10, 2, 2), "float32")
     }
     assert sorted(n for part in parts for batch in part for n in batch["id"]) == list(range(40))
+
+
+@pytest.mark.slow
+def test_it_feeds_ray_train(ray, tmp_path):
+    from ray.train import RunConfig, ScalingConfig, get_context, get_dataset_shard
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    def loop():
+        seen = [batch["item"] for batch in get_dataset_shard("train").iter_batches(batch_size=5)]
+        np.save(tmp_path / f"{get_context().get_world_rank()}.npy", np.concatenate(seen))
+
+    DataParallelTrainer(
+        loop,
+        datasets={"train": fl.range(40).shuffle().to_ray()},
+        scaling_config=ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.25}),
+        run_config=RunConfig(storage_path=str(tmp_path)),
+    ).fit()
+    seen = [np.load(tmp_path / f"{rank}.npy").tolist() for rank in range(2)]
+    assert (len(seen[0]), sorted(seen[0] + seen[1])) == (20, list(range(40)))
 
 
 def test_what_cannot_be_split_is_refused(ray):

@@ -101,6 +101,7 @@ def test_workers_give_the_same_epochs(start, persistent):
     assert lists(loader) == expected[6]
 
 
+@pytest.mark.slow
 def test_freshly_spawned_workers_move_on():
     loader = DataLoader(numbers().to_torch(), None, num_workers=1, multiprocessing_context="spawn")
     assert [lists(loader), lists(loader)] == epochs(numbers(), 2)
@@ -126,15 +127,20 @@ def test_workers_divide_the_threads():
     ]
 
 
+def assert_workers_raise(feed, error, message):
+    batches = iter(DataLoader(feed, None, num_workers=2))
+    with pytest.raises(error, match=message):
+        list(batches)
+    batches._shutdown_workers()  # Left to the garbage collector, this waits 5 s for each.
+
+
 def test_a_bad_record_is_named_through_workers():
     ds = fl.range(8).map_python(lambda x: 1 // (int(x) - 5), "int64[]")
-    with pytest.raises(fl.DataError, match="element 5"):
-        list(DataLoader(ds.to_torch(), None, num_workers=2))
+    assert_workers_raise(ds.to_torch(), fl.DataError, "element 5")
 
 
 def test_workers_refuse_a_device():
-    with pytest.raises(fl.FeedlineError, match="workers cannot place tensors on meta"):
-        list(DataLoader(numbers().to_torch("meta"), None, num_workers=1))
+    assert_workers_raise(numbers().to_torch("meta"), fl.FeedlineError, "workers cannot place tensors on meta")
 
 
 @pytest.fixture
@@ -183,12 +189,13 @@ def test_lightning_resumes(fit, every, step):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_lightning_with_unfinished_epochs_streams_and_workers(fit):
+def test_lightning_with_unfinished_epochs_streams_and_workers(fit, tmp_path):
     ds = fl.range(32).shuffle().batch(4, drop_remainder=True).distribute(1, 2)
     assert fit(ds.to_torch(), ds.to_torch(), limit_train_batches=3) == [each[:3] for each in epochs(ds, 3)]
     stream = fl.range(30).shuffle(8).batch(4)
     assert fit(stream.to_torch()) == epochs(stream, 3)
-    assert fit(stream.to_torch(), resume=8) == epochs(stream, 3)[1:]
+    (feed := stream.to_torch()).set_epoch(torch.load(tmp_path / "step=8.ckpt")["epoch"] + 1)
+    assert fit(feed, resume=8) == epochs(stream, 3)[1:]
     assert fit(DataLoader(numbers().to_torch(), None, num_workers=2)) == epochs(numbers(), 3)
 
 

@@ -3,7 +3,7 @@
 import collections
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 from feedline.core.errors import FeedlineError, StateError, point_at_user, public
@@ -19,6 +19,7 @@ class Lead:
     """How far the pipeline's own count is ahead of the caller. It outlives its iterator."""
 
     elements: int = 0
+    has_begun: bool = False  # Whether the caller has asked for any.
     final: State | None = None  # The pipeline's state at the epoch's end, if only it has got there.
 
     def behind(self, state: State) -> State:
@@ -83,6 +84,10 @@ class Feed:
 class FeedIterator:
     """One epoch, with up to `ahead` elements already on their way to the device."""
 
+    _end: Exception | None  # What to raise once the elements before it have been taken.
+    _failure: BaseException | None
+    _waited: float
+
     def __init__(
         self, epoch: Epoch, send: Send, ahead: int = 0, on_load: Callable[[Lead], None] | None = None
     ) -> None:
@@ -98,7 +103,7 @@ class FeedIterator:
                 f"this iterator has stopped, at {type(self._failure).__name__}.",
                 "To go on from the same element: it.load_state_dict(it.state_dict())",
             ) from self._failure
-        start, self.has_begun = time.perf_counter(), True
+        start, self.lead.has_begun = time.perf_counter(), True
         try:
             self._fill()
             if self._sent:
@@ -139,7 +144,7 @@ class FeedIterator:
         """The pipeline's statistics. `waiting` includes the caller's time spent on placing elements."""
         stats = self._epoch.stats()
         waiting = min(1.0, self._waited / stats.seconds) if stats.seconds else 0.0
-        return type(stats)(**{**stats, "elements": stats.elements - self.lead.elements, "waiting": waiting})
+        return replace(stats, elements=stats.elements - self.lead.elements, waiting=waiting)
 
     def close(self) -> None:
         """Stop the threads and drop what was placed ahead. The state and the statistics remain."""
@@ -154,11 +159,9 @@ class FeedIterator:
         self.close()
 
     def _begin(self) -> None:
-        self.lead, self.has_begun = Lead(), False
+        self.lead = Lead()
         self._sent: collections.deque[Callable[[], Tree]] = collections.deque()
-        self._end: Exception | None = None  # What to raise once the elements before it have been taken.
-        self._failure: BaseException | None = None
-        self._waited = 0.0
+        self._end, self._failure, self._waited = None, None, 0.0
 
     def _fill(self) -> None:
         while not self._end and len(self._sent) <= self._ahead:

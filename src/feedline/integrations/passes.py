@@ -49,7 +49,7 @@ class Passes:
         A name may come again, as when the program seeds torch before each pass, but no worker joins twice.
         """
         parent = multiprocessing.parent_process()
-        with self._open(parent and parent.pid) as ledger:
+        with self._open(parent.pid if parent else None) as ledger:
             passes = ledger.setdefault("passes", [])
             found = next((each for each in reversed(passes) if each["name"] == name), None)
             if not found or worker in found["workers"]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from feedline.core import tree
+from feedline.core import arguments, tree
 from feedline.core.errors import ArgumentError, StateError, public
 from feedline.core.ragged import Ragged
 from feedline.core.spec import BYTES
@@ -48,19 +48,22 @@ class TorchDataset(Feed, IterableDataset):
         epoch = self._passes.next_epoch() if self._trainers_epoch is None else self._trainers_epoch
         if epoch is not None:
             self.set_epoch(epoch)
+        elif self._latest and not self._latest() and not self._lead.has_begun:
+            # Lightning tries `iter` on a loader and drops the result, which must not use up an epoch.
+            self.load_state_dict(self.state_dict())
         if self._device.type == "cuda":
             iterator = self._begin(_Uploader(self._device).send, _CUDA_AHEAD)
         else:
             iterator = self._begin(functools.partial(_send, self._device), 0)
         self._passes.announce(iterator.epoch + 1)
-        self._latest = weakref.ref(iterator)
+        self._latest = None if self._dataset.stage.live else weakref.ref(iterator)
         return iterator
 
     @public
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the one that the next pass starts, here or in a `DataLoader`'s workers."""
         if self._passes.next_epoch() is not None:  # Workers have used up any state that was loaded.
-            super().set_epoch(END)
+            super().set_epoch(arguments.integer("epoch", epoch) + 1)
         super().set_epoch(epoch)
         self._announce()
 
@@ -91,10 +94,10 @@ class TorchDataset(Feed, IterableDataset):
         return vars(self) | {"_dataset": cloudpickle.dumps(self._dataset), "_latest": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _dataset=pickle.loads(state["_dataset"]))
+        self.__dict__.update(state, _dataset=pickle.loads(state["_dataset"]))
 
     def _announce(self) -> None:
-        self._trainers_epoch = None
+        self._trainers_epoch = self._latest = None
         if not self._dataset.stage.live:
             self._passes.announce(*self._place())
 
@@ -133,7 +136,7 @@ class _TrainersEpoch:
         self._owner._trainers_epoch = epoch
         latest = self._owner._latest and self._owner._latest()
         # A checkpoint from an epoch's end resumes into what is left of that epoch, which is nothing.
-        if latest and not latest.has_begun and latest.epoch != epoch and not self._owner._dataset.stage.live:
+        if latest and not latest.lead.has_begun and latest.epoch != epoch:
             latest.load_state_dict(latest.state_dict() | {"epoch": epoch, "position": 0})
 
 
