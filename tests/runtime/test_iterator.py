@@ -110,7 +110,8 @@ def test_closing_from_another_thread_ends_a_filter_that_passes_nothing():
 
 def test_ctrl_c_ends_a_run_whose_function_is_stuck():
     script = (
-        "import time, feedline as fl\n"
+        "import signal, time, feedline as fl\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # A background job starts without it.
         "for _ in fl.range(9).map_python(lambda x: print('go', flush=True) or time.sleep(600), "
         "'int64[]'): pass"
     )

@@ -131,10 +131,16 @@ CALLS = [
     *call(random.permutation, [1, 2], axis=0, seed=1),
     *call(random.choice, [1, 2], replace=True, axis=0, seed=1),
     *call(cifar10.load, ".", "train", batch_size=2, threads=1, seed=1),
+    *call(cifar10.load, ".", "train", 2, augment=True, epochs=1, shuffle=True, div255=True, prefetch=1),
     *call(
-        functools.wraps(imagenet.load)(functools.partial(imagenet.load, train=True)),
+        imagenet.load,
         FILE,
         batch_size=2,
+        train=True,
+        size=8,
+        epochs=1,
+        channels_first=True,
+        classes=9,
         seed=1,
     ),
 ]

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import feedline as fl
+from feedline.arguments import flag, integer
 
 SPLITS = ("train", "validation", "test", "train_all")
 DATA_FORMATS = ("channels_first", "channels_last")
@@ -41,6 +42,9 @@ def load(
         prefetch: Batches to keep ready at least.
         seed: Seeds the order and the augmentation.
     """
+    augment, shuffle, div255 = flag("augment", augment), flag("shuffle", shuffle), flag("div255", div255)
+    epochs = None if epochs is None else integer("epochs", epochs)
+    prefetch = None if prefetch is None else integer("prefetch", prefetch)
     if split not in SPLITS:
         raise ValueError(f"split must be one of {', '.join(SPLITS)}, not {split!r}")
     if data_format not in DATA_FORMATS:

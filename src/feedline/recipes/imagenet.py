@@ -3,6 +3,7 @@
 from typing import Any
 
 import feedline as fl
+from feedline.arguments import flag, integer
 
 FEATURES = {"image/encoded": "bytes[]", "image/class/label": "int64[]"}
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # Of ImageNet's pixels, from 0 to 255.
@@ -39,6 +40,10 @@ def load(
         classes: How many classes there are.
         seed: Of the shuffle and the augmentation.
     """
+    train, channels_first = flag("train", train), flag("channels_first", channels_first)
+    size, classes = integer("size", size, 1), integer("classes", classes, 1)
+    first_label = integer("first_label", first_label, None)
+    epochs = None if epochs is None else integer("epochs", epochs)
 
     def prepare(example: dict[str, Any]) -> dict[str, Any]:
         image = fl.image.decode(example["image/encoded"])
