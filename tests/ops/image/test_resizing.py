@@ -1,6 +1,7 @@
 import numpy as np
+import PIL
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -39,6 +40,8 @@ def mapped(fn, spec, values):
 @pytest.mark.parametrize("method", FILTERS)
 @given(SIDES, SIDES, st.integers(1, 6), SIDES, SIDES, st.booleans())
 def test_within_one_level_of_pillow(method, old_height, old_width, channels, height, width, harsh):
+    if method == "bicubic" and int(PIL.__version__.split(".")[0]) < 13:  # It always resized across first.
+        assume(old_height - height <= 2 * max(old_width - width, 0))
     image = noise(old_height, old_width, channels)
     image = image // 128 * np.uint8(255) if harsh else image
     resized = resize(image, height, width, method=method)
