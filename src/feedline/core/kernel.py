@@ -7,15 +7,16 @@ for each CPU and version of the sources, under a file lock, and not at all where
 import contextlib
 import functools
 import hashlib
-import os
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from feedline.core.storage import cache_folder
+
+_HOLDS_KERNELS = re.compile(rb"import (?:.*kernel|.*intrinsic|.*routine|.*Lanes|numba)|core\.simd")
 
 _building = threading.RLock()
 
@@ -47,7 +48,7 @@ class Kernel:
         dispatcher = numba.njit(
             self.function, error_model="numpy", **{"no_cfunc_wrapper": True, **self.options}
         )
-        if folder := cache_folder("kernels", _version(self.function.__module__)):
+        if folder := cache_folder("kernels", _version()):
             _cache_in(folder, dispatcher)
         return dispatcher
 
@@ -55,7 +56,14 @@ class Kernel:
         return self.function.__qualname__
 
 
-class Intrinsic(Kernel):
+class Inline(Kernel):
+    """A part of other kernels. Leaving out its entry from Python saves much of the time to compile it."""
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self.function.__name__} can only be called from a kernel")
+
+
+class Intrinsic(Inline):
     """LLVM instructions that kernels can call, in the form that `numba.extending.intrinsic` takes."""
 
     @property
@@ -84,7 +92,7 @@ def brief_kernel(function: Callable[..., Any]) -> Kernel:
 
 def inline_kernel(function: Callable[..., Any]) -> Kernel:
     """Compile `function` into the kernels that call it. It cannot allocate, so it counts no references."""
-    return Kernel(function, forceinline=True, _nrt=False)
+    return Inline(function, forceinline=True, _nrt=False, no_cpython_wrapper=True)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Kernel:
@@ -113,7 +121,7 @@ def _cache_in(folder: Path, dispatcher: Any) -> None:
         config.CACHE_DIR = before
     compile_or_load, cache = dispatcher.compile, dispatcher._cache
     load, save = cache.load_overload, cache.save_overload
-    lock = filelock.FileLock(folder / f"{dispatcher.__name__}.lock")
+    lock = filelock.FileLock(folder / f"{dispatcher.py_func.__module__}.{dispatcher.__name__}.lock")
 
     def compile_once(signature: Any) -> Any:
         # Ranks start together: one compiles, and the others wait and load its result.
@@ -140,31 +148,13 @@ def _if_there_is_room(save: Callable[..., None], *args: Any) -> None:
 
 
 @functools.cache
-def _version(module: str) -> str:
-    """A digest of all that a module's machine code depends on. Numba itself misses changes in callees."""
+def _version() -> str:
+    """A digest of all that machine code depends on. Numba itself misses changes in what a kernel calls."""
     import numba
 
     settings = (numba.__version__, sys.version, numba.config.BOUNDSCHECK, sorted(cpu_features()))
     digest = hashlib.sha256(repr(settings).encode())
-    for name in sorted(_used_by(module, {__name__})):
-        digest.update(Path(sys.modules[name].__file__ or os.devnull).read_bytes())
-        constants = {k: v for k, v in vars(sys.modules[name]).items() if k.isupper() and isinstance(v, int)}
-        digest.update(repr(constants).encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        if _HOLDS_KERNELS.search(source := path.read_bytes()):
+            digest.update(source)
     return digest.hexdigest()[:20]
-
-
-def _used_by(module: str, found: set[str]) -> set[str]:
-    """`module`, and the modules whose kernels it can reach."""
-    found.add(module)
-    for owner in _kernel_owners(sys.modules[module]):
-        if owner not in found:
-            _used_by(owner, found)
-    return found
-
-
-def _kernel_owners(module: ModuleType) -> Iterator[str]:
-    for value in list(vars(module).values()):
-        ours = isinstance(value, ModuleType) and value.__name__.startswith("feedline.")
-        for each in list(vars(value).values()) if ours else [value]:
-            if isinstance(each, Kernel):
-                yield each.function.__module__

@@ -18,13 +18,14 @@ import numpy as np
 from feedline.core.errors import DataError
 from feedline.core.kernel import kernel
 from feedline.core.memory import address_of
+from feedline.core.simd import read_uint32
 from feedline.core.storage import cache_folder, replacing
 from feedline.formats.records import faults, libc
 from feedline.formats.records.cache import digest, locked
 from feedline.formats.records.content import Settings, Stopped
 from feedline.formats.records.copies import plain_local
 from feedline.formats.records.framing import HEADER, OVERHEAD, length_at
-from feedline.formats.records.machine import call, load32
+from feedline.formats.records.machine import call
 from feedline.formats.records.scan import scan
 from feedline.formats.records.stores import File, check_unchanged
 
@@ -247,7 +248,7 @@ def _walk(
             reads += 1
             if end > high:
                 break
-        entries[count] = end << MARK_BITS | load32(base + end - 4 - low) & MARK
+        entries[count] = end << MARK_BITS | read_uint32(base + end - 4 - low) & MARK
         count += 1
         offset = end
     return count, offset

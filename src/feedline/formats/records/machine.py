@@ -3,9 +3,6 @@
 from typing import Any
 
 from feedline.core.kernel import intrinsic
-from feedline.core.simd import read_uint32
-
-load32 = read_uint32  # Its name in `index`.
 
 
 @intrinsic

@@ -200,6 +200,3 @@ def _with_tuples(node: Any) -> tree.Tree:
     if isinstance(node, dict):
         return {key: _with_tuples(value) for key, value in node.items()}
     return tuple(map(_with_tuples, node)) if isinstance(node, list) else node
-
-
-_describing, _memberships = describing, memberships  # Until the commands use the public names.
