@@ -3,18 +3,23 @@
 It is the same in every process for the same inputs. When in doubt it differs, which only costs time.
 """
 
+import contextlib
 import copyreg
 import dataclasses
+import dis
+import functools
 import hashlib
+import importlib
 import inspect
 import logging
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator
-from io import IOBase
+from collections import ChainMap
+from collections.abc import Iterator, MutableMapping
+from io import BytesIO, IOBase, StringIO
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -36,8 +41,12 @@ _IMMATERIAL = (
 
 def digest(root: Any) -> str:
     """Raises `ArgumentError` if `root` reaches an object that cannot be looked into."""
+    return _digest(root, {})
+
+
+def _digest(root: Any, seen: MutableMapping[int, tuple[int, Any]]) -> str:
+    """`seen` numbers the objects met so far. Holding each keeps its id from being reused."""
     hashed = hashlib.sha256()
-    seen: dict[int, tuple[int, Any]] = {}  # Holding each object keeps its id from being reused.
     stack = [root]
     while stack:
         value = stack.pop()
@@ -51,23 +60,31 @@ def digest(root: Any) -> str:
         else:
             if not isinstance(value, tuple):  # Whether equal tuples are one object is up to the interpreter.
                 seen[id(value)] = len(seen), value
-            parts = list(_parts(value))
+            if isinstance(value, set | frozenset):  # Its order is chance, so no member sees another's marks.
+                parts = sorted(_digest(each, ChainMap({}, seen)) for each in value)
+            else:
+                parts = list(_parts(value))
             hashed.update(f"{type(value).__qualname__}({len(parts)});".encode())
             stack += reversed(parts)
     return hashed.hexdigest()
 
 
 def _parts(value: Any) -> Iterator[Any]:
-    if isinstance(value, _IMMATERIAL):
+    if isinstance(value, BytesIO | StringIO):
+        yield None if value.closed else value.getvalue()
+    elif isinstance(value, _IMMATERIAL):
         return
-    if isinstance(value, Dim):
+    elif (torch := sys.modules.get("torch")) and isinstance(
+        value, torch.Tensor
+    ):  # Its pickle has an address.
+        values = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        yield from (str(value.dtype), tuple(value.shape), values)
+    elif isinstance(value, Dim):
         yield str(value)
     elif type(value) in (list, tuple):
         yield from value
-    elif type(value) is dict:
+    elif type(value) in (dict, MappingProxyType):
         yield from value.items()
-    elif isinstance(value, set | frozenset):
-        yield from sorted(map(digest, value))
     elif isinstance(value, CodeType):
         yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
     elif isinstance(value, ModuleType | type | FunctionType):
@@ -76,7 +93,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value.fget if isinstance(value, property) else value.__func__
     elif inspect.ismethod(value):
         yield from (value.__func__, value.__self__)
-    elif hasattr(type(value), "__call__") and "__wrapped__" in getattr(value, "__dict__", ()):  # noqa: B004
+    elif _only_wraps(value):
         yield value.__wrapped__  # Such as what `functools.cache` or Numba makes of a function.
     elif dataclasses.is_dataclass(value) and type(value).__module__.startswith("feedline."):
         yield from (getattr(value, each.name) for each in dataclasses.fields(value) if each.name != "serial")
@@ -84,9 +101,21 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from _pickled_form(value)
 
 
+def _only_wraps(value: Any) -> bool:
+    """Whether it is a library's wrapper of a function. A partial, or the user's own, has values too."""
+    if not callable(value) or "__wrapped__" not in getattr(value, "__dict__", ()):
+        return False
+    file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+    ours = type(value).__module__.startswith("feedline.")
+    return (ours or str(file).startswith(_INSTALLED)) and not isinstance(value, functools.partial)
+
+
 def _definition(value: Any) -> Iterator[Any]:
     """A library's function, class or module by its name and version, and the user's by what is in it."""
-    module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
+    if isinstance(value, FunctionType):  # `functools.wraps` may have given it another's `__module__`.
+        module = sys.modules.get(value.__globals__.get("__name__", ""))
+    else:
+        module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
     package = sys.modules.get(getattr(module, "__name__", "").partition(".")[0])
     file = (
         value.__code__.co_filename if isinstance(value, FunctionType) else getattr(module, "__file__", None)
@@ -98,9 +127,14 @@ def _definition(value: Any) -> Iterator[Any]:
         yield str(vars(package).get("__version__")) if package else None
     if isinstance(value, FunctionType):
         yield from (_cell(cell) for cell in value.__closure__ or ())
+        yield value.__code__
         if not installed:
-            yield from (value.__code__, value.__defaults__, value.__kwdefaults__, vars(value))
-            yield from _named(value.__globals__, set(_names(value.__code__)), set())
+            yield from (value.__defaults__, value.__kwdefaults__, vars(value))
+            names = {name for code in _codes(value.__code__) for name in code.co_names}
+            yield from _named(value.__globals__, names, set())
+            for each in (*map(_cell, value.__closure__ or ()), *_imported(value)):
+                if isinstance(each, ModuleType):
+                    yield from _named({"": each}, names | {""}, set())
     elif isinstance(value, type) and not installed:
         hidden = (
             "__dict__",
@@ -129,11 +163,23 @@ def _named(namespace: dict[str, Any], names: set[str], entered: set[int]) -> Ite
             yield from _named(vars(value), names, entered | {id(value)})
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _imported(function: FunctionType) -> Iterator[ModuleType]:
+    """The modules that it imports as it runs."""
+    for code in _codes(function.__code__):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                with contextlib.suppress(ImportError):  # An optional one.
+                    yield importlib.__import__(
+                        step.argval, function.__globals__, None, members.argval or (), level.argval
+                    )
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _codes(constant)
 
 
 def _cell(cell: Any) -> Any:

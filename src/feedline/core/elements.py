@@ -4,6 +4,8 @@ import reprlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from feedline.core import tree
 from feedline.core.check import check_sizes
 from feedline.core.chunk import Chunk
@@ -60,6 +62,11 @@ def observed_spec(elements: Iterable[Tree]) -> Tree | None:
         if spec is None:
             raise
     return spec
+
+
+def snapshot(leaf: Any) -> Any:
+    """The leaf as it is now. The user's code may fill the same buffer again for its next element."""
+    return leaf.copy() if isinstance(leaf, np.ndarray | list | bytearray) else leaf
 
 
 def _outline(element: Any) -> str:

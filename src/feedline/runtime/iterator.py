@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from feedline.core.chunk import Chunk
-from feedline.core.errors import FeedlineError, StateError, point_at_user, public
+from feedline.core.errors import ArgumentError, FeedlineError, StateError, point_at_user, public
 from feedline.core.tree import Tree
 from feedline.runtime import state
 from feedline.runtime.handover import hand_over
@@ -77,6 +77,8 @@ class Iterator:
         span: range = EVERYTHING,
         on_load: Callable[[Progress], None] | None = None,
     ) -> None:
+        if not isinstance(span, range) or span.start < 0 or span.step < 0:
+            raise ArgumentError(f"positions must be a rising range from 0 or above, not {span!r}.")
         self._stage, self._options, self._span, self._on_load = stage, options, span, on_load
         self._pid = os.getpid()
         self._begin(progress)

@@ -77,9 +77,10 @@ class Tap:
         self._parts = iter(open_stream(lambda: missing[0]))
         self._part: Part | None = None
         self._used = 0
+        self._error: Exception | None = None
 
     def take(self, rows: int) -> Part:
-        """The next `rows` rows. Fewer mean that the stream has ended, or that the next call raises."""
+        """The next `rows` rows. Fewer mean that the stream has ended or failed: `confirm_end` tells."""
         taken: list[Part] = []
         while rows:
             if self._part is None or self._used == self._part.rows:
@@ -87,9 +88,8 @@ class Tap:
                 try:
                     self._part, self._used = next(self._parts, None), 0
                 except Exception as error:
-                    if not taken:
-                        raise
-                    self._parts, self._part = _raising(error), None  # What came before it is still good.
+                    # It waits, as the reader may have other rows to give first, or may never need this one.
+                    self._parts, self._part, self._error = iter(()), None, error
                 if self._part is None:
                     break
                 continue  # It may have no rows.
@@ -105,7 +105,8 @@ class Tap:
 
     def confirm_end(self) -> None:
         """After a short `take`: raise the error that cut it short, if one did."""
-        next(self._parts, None)
+        if self._error:
+            raise self._error
 
 
 def resized(open_stream: Callable[[Wanted], Iterable[Part]], wanted: Wanted) -> Parts:
@@ -113,6 +114,7 @@ def resized(open_stream: Callable[[Wanted], Iterable[Part]], wanted: Wanted) -> 
     tap = Tap(open_stream)
     while (part := tap.take(wanted())).rows:
         yield part
+    tap.confirm_end()
 
 
 def numbered(parts: Iterable[Part]) -> Iterator[tuple[int, Part]]:
@@ -139,8 +141,3 @@ def select(open_stream: Callable[[Wanted], Iterable[Part]], span: range, wanted:
             yield part.pick(inside)
         if not span:
             return
-
-
-def _raising(error: Exception) -> Iterator[Part]:
-    raise error
-    yield

@@ -51,6 +51,7 @@ class Workers:
             problem, row = worker.cause_of_death(), worker.row[0]
             if self._closed:
                 raise Stopped from None
+            worker.release()
             advice = "A crash in native code, os._exit, or a lack of memory can do that."
             raise DataError(f"the worker process died ({problem}).", advice, row=row) from None
         self._idle.append(worker)
@@ -78,6 +79,11 @@ class _Worker:
             self.process = subprocess.Popen(
                 command, pass_fds=handles, stdin=subprocess.DEVNULL, start_new_session=True
             )
+
+    def release(self) -> None:
+        """Close the descriptors now: an error's traceback may keep this object for long."""
+        self.connection.close()
+        self.row.release()
 
     def cause_of_death(self) -> str:
         self.process.kill()

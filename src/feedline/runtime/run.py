@@ -89,7 +89,19 @@ class Run:
         return resized(lambda _: chunks, wanted)
 
     def spread(self, owner: Hashable, read: Callable[[slice], Chunk], rows: int) -> Chunk:
-        """`read` of all `rows`. If that is slow and the consumer is waiting, idle threads take a share."""
+        """`read` of all `rows`. If several are bad, the error is the earliest one's."""
+        chunks: list[Chunk] = []
+
+        def some(which: np.ndarray) -> Chunk:
+            if len(which) == rows:
+                return self._shared(owner, read, rows)
+            return read(slice(int(which[0]), int(which[-1]) + 1))
+
+        _salvage(some, np.arange(rows), chunks, None)
+        return chunks[0]
+
+    def _shared(self, owner: Hashable, read: Callable[[slice], Chunk], rows: int) -> Chunk:
+        """If reading is slow and the consumer is waiting, idle threads take a share."""
         slow = self._costs.get(owner, math.inf) * rows > _WORTH_SPREADING
         ways = min(rows, self.pool.idle + 1) if slow and self.starved and not self.on_demand else 1
         first, *others = (slice(rows * way // ways, rows * (way + 1) // ways) for way in range(ways))

@@ -160,6 +160,11 @@ class Stage:
     def lose_random_access(self) -> None:
         self.blocker, self.streams, self.sees_all = self.blocker or self, True, True
 
+    def follow_data(self) -> None:
+        """Its elements' positions follow from their values, and so from any draws up to here."""
+        self.lose_random_access()
+        self.reorders = any(stage.varies for stage in self.walk())
+
     def key(self, seed: int, epoch: int | None) -> np.uint64:
         """The key of a random stage. It differs between the stages of one pipeline, whatever their seeds."""
         return key_of(seed, -1 if epoch is None else epoch, self.random_stages - 1)

@@ -57,7 +57,8 @@ class Buckets(Stage):
         super().__init__(f"bucket_by_length({self._boundaries}, {self._sizes})", self._collation.spec, source)
         self._measured.label = self.label
         self.batches, self.skipping = True, False
-        self.lose_random_access()
+        self.varies = self._measured.varies
+        self.follow_data()
 
     def stream(self, demand: Demand) -> Iterator[Part]:
         """A batch comes when its last element has. What is left at the end comes bucket by bucket."""

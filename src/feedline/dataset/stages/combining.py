@@ -31,12 +31,15 @@ def common_spec(verb: str, stages: Sequence[Stage]) -> Tree:
         raise ShapeError(error.problem.replace("merge", verb, 1), advice) from None
 
 
-def interleave(sources: np.ndarray, read: Callable[[int, np.ndarray], Chunk]) -> Chunk:
+def interleave(
+    sources: np.ndarray, leaves: frozenset[int], read: Callable[[int, np.ndarray], Chunk]
+) -> Chunk:
     """A chunk whose row `i` comes from input `sources[i]`. `read(source, rows)` gives those rows of it."""
     groups = {
         source: np.flatnonzero(sources == source) for source in np.flatnonzero(np.bincount(sources)).tolist()
     }
-    chunk = Chunk.concatenate([read(source, rows) for source, rows in groups.items()])
+    # An input may give more leaves than are wanted, and another may not.
+    chunk = Chunk.concatenate([read(source, rows).keeping(leaves) for source, rows in groups.items()])
     return (
         chunk
         if (np.diff(sources) >= 0).all()
@@ -65,12 +68,14 @@ class Concatenate(Stage):
         def read(request: Request) -> Chunk:
             sources = (request.positions >= edge).astype(np.int64)
             inner = Request(request.positions - sources * edge, request.laps)
-            return interleave(sources, lambda source, rows: readers[source](inner.take(rows)))
+            return interleave(sources, demand.leaves, lambda source, rows: readers[source](inner.take(rows)))
 
         return read
 
     def stream(self, demand: Demand) -> Iterator[Part]:
-        return itertools.chain.from_iterable(each.parts(demand) for each in self.inputs)
+        for each in self.inputs:
+            for part in each.parts(demand):
+                yield part.then(lambda chunk: chunk.keeping(demand.leaves))
 
 
 class Zip(Stage):

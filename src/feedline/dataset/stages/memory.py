@@ -11,7 +11,7 @@ import numpy as np
 from feedline.core import arguments, tree
 from feedline.core.chunk import Chunk, Places
 from feedline.core.column import DenseColumn
-from feedline.core.elements import observed_spec, to_columns
+from feedline.core.elements import observed_spec, snapshot, to_columns
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, as_specs
@@ -148,7 +148,7 @@ class Generated(Stage):
             try:
                 for element in itertools.islice(elements, demand.rows()):
                     demand.run.check()
-                    taken.append(tree.map_leaves(_snapshot, element))
+                    taken.append(tree.map_leaves(snapshot, element))
             finally:  # The elements before an error still count.
                 if taken and not demand.run.pool.stopped:
                     yield Part(len(taken), functools.partial(self._read, taken, done))
@@ -188,11 +188,6 @@ def _chunk(stage: Stage, elements: list[Tree], positions: np.ndarray, advice: st
     except DataError as error:
         error.origin = stage.origin
         raise places.locate(error) from None
-
-
-def _snapshot(leaf: Any) -> Any:
-    """A generator may fill the same buffer again for its next element."""
-    return leaf.copy() if isinstance(leaf, np.ndarray | list | bytearray) else leaf
 
 
 def _row_spec(value: np.ndarray | Ragged) -> Spec:

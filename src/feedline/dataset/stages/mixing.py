@@ -118,7 +118,9 @@ class Mix(Stage):
                 now = phases == phase
                 sources[now], numbers[now] = schedules[phase].locate(request.positions[now])
             return interleave(
-                sources, lambda source, rows: readers[source](Request(numbers[rows], request.laps[rows]))
+                sources,
+                demand.leaves,
+                lambda source, rows: readers[source](Request(numbers[rows], request.laps[rows])),
             )
 
         return read
@@ -134,7 +136,7 @@ class Mix(Stage):
             short = [(int(rows[i][part.rows]), i) for i, part in enumerate(parts) if part.rows < len(rows[i])]
             good, ended = min(short, default=(len(sources), None))
             if good:
-                yield Part(good, functools.partial(_read_mixed, sources, rows, parts))
+                yield Part(good, functools.partial(_read_mixed, demand.leaves, sources, rows, parts))
             position += good
             if ended is not None:
                 taps[ended].confirm_end()
@@ -156,7 +158,11 @@ class Mix(Stage):
             schedules.append(rest)
 
 
-def _read_mixed(sources: np.ndarray, rows: list[np.ndarray], parts: list[Part], which: np.ndarray) -> Chunk:
+def _read_mixed(
+    leaves: frozenset[int], sources: np.ndarray, rows: list[np.ndarray], parts: list[Part], which: np.ndarray
+) -> Chunk:
     return interleave(
-        sources[which], lambda source, chosen: parts[source].read(rows[source].searchsorted(which[chosen]))
+        sources[which],
+        leaves,
+        lambda source, chosen: parts[source].read(rows[source].searchsorted(which[chosen])),
     )

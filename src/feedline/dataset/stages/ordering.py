@@ -14,6 +14,8 @@ from feedline.runtime.order import Request, inner_lap, permute
 from feedline.runtime.parts import ENDLESS, Part, numbered, resized, select
 from feedline.runtime.stage import Demand, Read, Stage
 
+_EMPTY_PASSES = 1000  # So many in a row end the repeat of something random.
+
 
 class Reorder(Stage):
     """Subclasses write `source_of`, and `stream` if they can follow a stage without random access."""
@@ -40,10 +42,10 @@ class Slice(Reorder):
         self.endless &= stop >= ENDLESS
 
     def count(self) -> int:
-        span = self._span
-        return (
-            ENDLESS if self.endless else len(range(span.start, min(span.stop, self.input.count()), span.step))
-        )
+        span, total = self._span, self.input.count()
+        if self.endless and total == ENDLESS:  # An endless repeat of nothing has no elements.
+            return ENDLESS
+        return len(range(span.start, min(span.stop, total), span.step))
 
     def source_of(self, request: Request, epoch: int) -> Request:
         return Request(self._span.start + self._span.step * request.positions, request.laps)
@@ -87,15 +89,16 @@ class Repeat(Reorder):
         return Request(positions, inner_lap(request.laps, passes))
 
     def stream(self, demand: Demand) -> Iterator[Part]:
+        empty, most_empty = 0, _EMPTY_PASSES if any(stage.varies for stage in self.walk()) else 1
         for number in itertools.islice(itertools.count(), self._passes):
             scramble = demand.scramble and (key_of(int(demand.scramble[0]), number), demand.scramble[1])
-            empty = True
+            empty += 1
             for part in self.input.parts(
                 replace(demand, lap=inner_lap(demand.lap, number), scramble=scramble)
             ):
-                empty = False
+                empty = 0
                 yield part
-            if empty:
+            if empty == most_empty:
                 return
 
 
@@ -140,6 +143,8 @@ class Split(Reorder):
         return Request(permute(ranks, total, self._key), request.laps)
 
     def stream(self, demand: Demand) -> Iterator[Part]:
+        if any(stage.skipping for stage in self.walk()):  # All parts must skip the same records.
+            demand = replace(demand, leaves=self.all_leaves)
         for start, part in numbered(self.input.parts(demand)):
             ranks = (Request.of(start + np.arange(part.rows)).keys(self._key) >> 11) / 2**53
             if (rows := np.flatnonzero((self._low <= ranks) & (ranks < self._high))).size:

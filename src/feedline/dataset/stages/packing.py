@@ -54,7 +54,7 @@ class Pack(Stage):
         super().__init__(f"pack({shown}{f', overflow={overflow!r}' * (overflow != 'error')})", spec, source)
         self._fitted = _Fit(self.label, source, self._room, overflow)
         self.skipping = False
-        self.lose_random_access()
+        self.follow_data()
 
     def stream(self, demand: Demand) -> Iterator[Part]:
         return resized(lambda wanted: self._windows(demand), demand.rows)

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from feedline.core import arguments
+from feedline.core import arguments, tree
 from feedline.core.chunk import Chunk
-from feedline.core.elements import OBSERVED, observed_spec, to_columns
+from feedline.core.elements import OBSERVED, observed_spec, snapshot, to_columns
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.origin import Origin
 from feedline.core.spec import as_specs
@@ -70,7 +70,9 @@ class Job:
     def results(
         self, chunk: Chunk, keys: np.ndarray | None, on_row: Callable[[int], None]
     ) -> Iterator[tuple[int, Tree]]:
-        for row, element in enumerate(hand_over(self.takes, chunk)):
+        # The function gets copies: it may change them, and may be called again while an error is located.
+        kept = Chunk({leaf: column.read_only() for leaf, column in chunk.columns.items()}, chunk.places)
+        for row, element in enumerate(hand_over(self.takes, kept)):
             on_row(row)
             extra = () if keys is None else (np.random.default_rng(keys[row]),)
             for result in call_user(
@@ -82,7 +84,7 @@ class Job:
         result = self.fn(*args)
         if self.many and isinstance(result, dict):
             raise TypeError("flat_map needs an iterable of elements, not one dict: use yield, or map_python")
-        return list(result) if self.many else [result]
+        return [tree.map_leaves(snapshot, each) for each in (result if self.many else [result])]
 
 
 class Python(RowWise):
@@ -167,8 +169,7 @@ class FlatMap(Python):
         self, source: Stage, fn: Callable[..., Any], spec: Tree | None, workers: str, seed: Any
     ) -> None:
         super().__init__("flat_map", source, fn, spec, workers, seed)
-        self.lose_random_access()
-        self.reorders = self.varies
+        self.follow_data()
 
     @property
     def changes_count(self) -> bool:

@@ -162,8 +162,8 @@ class Filter(Map):
             advice = "Return one condition, such as x > 0. Reduce an array of them with .all() or .any()."
             raise ShapeError(f"filter needs a bool[] from its function, not {self.spec}.", advice)
         self.keep_input()
-        self.spec, self.reorders = source.spec, self.varies
-        self.lose_random_access()
+        self.spec = source.spec
+        self.follow_data()
 
     @property
     def changes_count(self) -> bool:
