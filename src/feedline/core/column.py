@@ -172,10 +172,17 @@ def interleave(columns: Sequence[Column], places: np.ndarray) -> RaggedColumn:
 
 def stack(arrays: Sequence[np.ndarray], items: Column | None = None) -> Column:
     """A column with these rows, which have one dtype and one rank. There must be at least one."""
-    values = np.concatenate(arrays, axis=None)
-    if all(array.shape == arrays[0].shape for array in arrays):
-        return DenseColumn(values.reshape(len(arrays), *arrays[0].shape), items)
-    return RaggedColumn.of(values, np.array([array.shape for array in arrays], np.int64), items)
+    dtype, shapes = arrays[0].dtype, [array.shape for array in arrays]
+    if dtype.hasobject or arrays[0].nbytes > 1 << 16:
+        values = np.concatenate(arrays, axis=None)
+    else:  # NumPy would give up the GIL for each array, and taking it back costs more than the copy.
+        values = buffers.empty(sum(array.size for array in arrays), dtype)
+        target, start = values.view(np.uint8).data, 0
+        for data in (array.tobytes() for array in arrays):
+            target[start : (start := start + len(data))] = data
+    if shapes.count(shapes[0]) == len(shapes):
+        return DenseColumn(values.reshape(len(arrays), *shapes[0]), items)
+    return RaggedColumn.of(values, np.array(shapes, np.int64), items)
 
 
 def share_items(columns: Sequence[Column]) -> list[Column]:

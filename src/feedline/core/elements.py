@@ -64,9 +64,13 @@ def observed_spec(elements: Iterable[Tree]) -> Tree | None:
     return spec
 
 
-def snapshot(leaf: Any) -> Any:
-    """The leaf as it is now. The user's code may fill the same buffer again for its next element."""
-    return leaf.copy() if isinstance(leaf, np.ndarray | list | bytearray) else leaf
+def snapshot(element: Tree) -> Tree:
+    """The element as it is now. The user's code may fill the same buffer again for its next one."""
+    if type(element) is dict:  # The usual case, at a fraction of the cost of `map_leaves`.
+        return {key: snapshot(value) for key, value in element.items()}
+    if isinstance(element, (dict, tuple)):
+        return tree.map_leaves(snapshot, element)
+    return element.copy() if isinstance(element, (np.ndarray, list, bytearray)) else element
 
 
 def _outline(element: Any) -> str:

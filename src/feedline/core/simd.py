@@ -135,6 +135,17 @@ def store(address: Lanes, lanes: Lanes) -> None:
     address.builder.store(lanes.value, pointer, align=1)
 
 
+def stream(address: Lanes, lanes: Lanes) -> None:
+    """Store past the CPU's caches, at an address as aligned as the size is. `fence` must follow."""
+    from llvmlite import ir
+
+    builder = address.builder
+    pointer = builder.inttoptr(address.value, lanes.value.type.as_pointer())
+    size = (lanes.count or 1) * np.dtype(lanes.dtype).itemsize
+    step = builder.store(lanes.value, pointer, align=size & -size)
+    step.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+
 def shuffle(first: Lanes, second: Lanes, lanes: Iterable[int]) -> Lanes:
     """The chosen `lanes` of two vectors of one size, numbered through both."""
     chosen = [int(lane) for lane in lanes]
@@ -197,6 +208,12 @@ def routine(emit: Callable[..., Lanes | None], *fixed: Any) -> Kernel:
     signature = inspect.Signature([typing, *list(inspect.signature(emit).parameters.values())[len(fixed) :]])
     definition.__signature__ = signature  # type: ignore[attr-defined]
     return intrinsic(definition)
+
+
+@routine
+def fence(anything: Lanes) -> None:
+    """Wait until other threads can see what `stream` has stored."""
+    anything.builder.fence("seq_cst")
 
 
 # One integer at any address, for every kernel that walks raw memory. A write keeps the low bits.

@@ -24,8 +24,10 @@ def as_value(value: Any) -> np.ndarray | Ragged:
         array = np.array(value, dtype=object) if _holds_text(value) else np.asarray(value)
     except ValueError:
         return Ragged(value)
-    if array.dtype.kind in "SUT":
-        array = array.astype(object)
+    if (
+        array.dtype.kind in "SUT"
+    ):  # From the value itself, or NumPy would spell out the numbers among the text.
+        array = np.array(value, dtype=object)
     if array.dtype != BYTES:
         return array.astype(as_dtype(array.dtype), copy=False)
     if all(isinstance(each, bytes | str) for each in array.flat):
@@ -117,7 +119,8 @@ def _nested_column(values: Sequence[Any], spec: Spec) -> Column:
         try:
             if isinstance(value, bytes | str) or not np.iterable(value):
                 raise GuardError(f"expected {spec}, but got {spec_of(value)}.")
-            parts.append(to_column(list(value), inner))
+            ready = isinstance(value, Ragged) and _is_like(value.row_spec, inner)
+            parts.append(value.column if ready else to_column(list(value), inner))
         except GuardError as error:
             error.row = row
             raise
@@ -150,6 +153,10 @@ def _fitted(value: Any, spec: Spec, row: int) -> np.ndarray:
             return array.astype(spec.dtype)
     advice = f"Convert it to {dtype_name(spec.dtype)}, or declare the spec that it has."
     raise GuardError(f"expected {spec}, but got {spec_of(array)}.", advice, row=row)
+
+
+def _is_like(found: Spec, wanted: Spec) -> bool:
+    return (found.dtype, found.rank, found.levels) == (wanted.dtype, wanted.rank, wanted.levels)
 
 
 def _is_empty_list(value: Any) -> bool:

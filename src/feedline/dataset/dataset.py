@@ -26,7 +26,6 @@ from feedline.ops.indexing import OutOfRangeError
 from feedline.runtime.epochs import Epochs
 from feedline.runtime.iterator import EVERYTHING, Iterator, element_at, peek, results
 from feedline.runtime.options import Options
-from feedline.runtime.parts import ENDLESS
 from feedline.runtime.run import Run
 from feedline.runtime.stage import Stage
 from feedline.runtime.state import Progress
@@ -380,7 +379,7 @@ class Dataset:
             )
         self.stage.need_random_access("ds[i]", "Iterate to it instead: ds.skip(i).first()")
         index = arguments.integer("index", index, None)
-        count = ENDLESS if self.stage.endless and index >= 0 else len(self)
+        count = self.stage.count() if self.stage.endless and index >= 0 else len(self)
         if not -count <= index < count:
             raise OutOfRangeError(f"there is no element {index} in a dataset of {count}.")
         return element_at(self.stage, self.options, index % count)

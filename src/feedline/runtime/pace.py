@@ -7,9 +7,9 @@ import numpy as np
 
 from feedline.core.chunk import Chunk
 
-_CPU_SECONDS = 0.008  # Long enough that the Python around the kernels is a few percent of a task.
+_CPU_SECONDS = 0.024  # Long enough that the Python around the kernels is a few percent of a task.
 _WALL_SECONDS = 0.1  # For work that waits: short enough to share out well, and to stop promptly.
-_BYTES = 48 << 20
+_BYTES = 64 << 20
 _ROWS = 1 << 16
 _GROWTH = 4
 
@@ -33,6 +33,6 @@ class Pace:
         self.row_bytes = max(1.0, chunk.nbytes / len(rows))
         # Small corrections are not made: tasks of one size reuse each other's buffers.
         fitting = max(1, min(int(len(rows) * scale), _ROWS))
-        if fitting > 1.3 * self.rows or (scale < 0.7 and fitting < self.rows):
+        if fitting > 1.3 * self.rows or (scale < 0.5 and fitting < self.rows):
             self.rows = fitting
         return chunk

@@ -139,7 +139,7 @@ class Unbatch(RowWise):
         lengths = {spec.shape[0] for spec in named.values()}
         self._length = length if len(lengths) == 1 and isinstance(length := lengths.pop(), int) else 0
         if self.changes_count:
-            self.lose_random_access()
+            self.follow_data()
 
     @property
     def changes_count(self) -> bool:

@@ -96,7 +96,7 @@ class Items(Stage):
     def read(self, demand: Demand) -> Read:
         def item(position: int) -> Tree:
             demand.run.check()
-            return self._item(position)
+            return snapshot(self._item(position))
 
         def read(request: Request) -> Chunk:
             elements = [item(position) for position in request.positions.tolist()]
@@ -148,7 +148,7 @@ class Generated(Stage):
             try:
                 for element in itertools.islice(elements, demand.rows()):
                     demand.run.check()
-                    taken.append(tree.map_leaves(snapshot, element))
+                    taken.append(snapshot(element))
             finally:  # The elements before an error still count.
                 if taken and not demand.run.pool.stopped:
                     yield Part(len(taken), functools.partial(self._read, taken, done))

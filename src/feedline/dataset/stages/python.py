@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from feedline.core import arguments, tree
+from feedline.core import arguments
 from feedline.core.chunk import Chunk
 from feedline.core.elements import OBSERVED, observed_spec, snapshot, to_columns
 from feedline.core.errors import ArgumentError, DataError, ShapeError
@@ -84,7 +84,7 @@ class Job:
         result = self.fn(*args)
         if self.many and isinstance(result, dict):
             raise TypeError("flat_map needs an iterable of elements, not one dict: use yield, or map_python")
-        return [tree.map_leaves(snapshot, each) for each in (result if self.many else [result])]
+        return list(map(snapshot, result)) if self.many else [snapshot(result)]
 
 
 class Python(RowWise):

@@ -20,6 +20,7 @@ from feedline.core.tree import Tree
 from feedline.graph.function import Graph
 from feedline.graph.node import Input
 from feedline.graph.program import Program
+from feedline.ops.image.decoding import Decode
 from feedline.runtime.order import Request
 from feedline.runtime.parts import Part, Parts, Wanted, numbered
 from feedline.runtime.stage import Demand, Read, Stage
@@ -152,7 +153,14 @@ class Map(RowWise):
         ]
 
     def remedy(self) -> str:
-        return "If part of it is the same in every epoch, such as decoding, split that off and cache() it."
+        if any(isinstance(node.op, Decode) for node in self.graph.whole.steps):
+            return (
+                "Decoding is the same in every epoch: decode and shrink in a map of its own, and cache() it."
+            )
+        return (
+            "It is compiled already. Cache what is the same in every epoch, and convert to floats on the "
+            "device."
+        )
 
 
 class Filter(Map):

@@ -16,7 +16,7 @@ from feedline.formats.records.machine import call
 
 GROUP = 128  # Records are fetched in groups, and verified while they are still in the CPU's cache.
 _GROUP_BYTES = 128 << 10
-_PREFETCHED = 512  # Of each record. The CPU follows a longer one by itself.
+_PREFETCHED = 4096  # Of each record. The CPU follows a longer one by itself.
 _RECORDS_AHEAD = 16
 _ENTRIES_AHEAD = 48
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC

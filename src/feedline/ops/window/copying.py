@@ -14,7 +14,7 @@ import numpy as np
 from feedline.core.jobs import job_kernel
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import copy_bytes
-from feedline.core.simd import read_byte, read_int64, write_int64
+from feedline.core.simd import fence, read_byte, read_int64, write_int64
 from feedline.ops.window.axes import FLIP, SHARE, TAKE
 from feedline.ops.window.lookup import FILL_ENTRY, translate
 from feedline.ops.window.loops import copy_block
@@ -29,6 +29,7 @@ PLAN, FIRST_ROW, ROWS, SOURCE, UNIT, STARTS, STARTS_STRIDE, TARGET = range(8)
 
 _ZERO, _ONE = np.int64(0), np.int64(1)  # Numba would compile a kernel anew for each literal that it is given.
 SCRATCH_BYTES = 8192  # After the state. A larger image is staged at the end of its own target.
+_CACHE_BYTES = 4 << 20  # A larger result would only push the input, and Python, out of the caches.
 _SHORT = 256  # Below this many bytes, a line is quicker copied in place than by a call.
 
 
@@ -59,13 +60,20 @@ def copy_rows(job: Any) -> bool:
             if table:  # The bytes are put in order first, and widened from there.
                 staged = scratch if values <= SCRATCH_BYTES else target + values * (width - 1)
                 _copy_image(image, staged, at, inside, _ONE, fill, _ZERO, _ONE)
-                translate(target, staged, values, channels, width, entries, table_channel)
+                bypass = (
+                    staged == scratch
+                    and fill != 0
+                    and target % 64 == 0
+                    and job[ROWS] * values * width > _CACHE_BYTES
+                )
+                translate(target, staged, values, channels, width, entries, table_channel, np.int64(bypass))
                 if not fill:
                     margin = entries + FILL_ENTRY * width
                     _copy_image(image, target, at, inside, width, margin, table_channel, _ZERO)
             else:
                 _copy_image(image, target, at, inside, width, fill, _ZERO, _ONE)
             target += values * width
+    fence(target)
     return True
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.core.kernel import cpu_features
 from feedline.core.memory import prefetch
-from feedline.core.simd import Lanes, interleave, join, load, routine, shuffle, store
+from feedline.core.simd import Lanes, interleave, join, load, routine, shuffle, store, stream
 from feedline.ops.window.loops import WIDTHS, first_match, load_value, repeat
 
 FILL_ENTRY = 256
@@ -43,9 +43,13 @@ class Table(NamedTuple):
 
 @routine
 def translate(
-    target: Lanes, source: Lanes, values: Lanes, channels: Lanes, width: Lanes, table: Lanes, stride: Lanes
-) -> None:
-    """Look up `values` bytes, whose channels alternate. They may lie at the very end of the target."""
+    target: Lanes, source: Lanes, values: Lanes, channels: Lanes, width: Lanes, table: Lanes, stride: Lanes,
+    bypass: Lanes,
+) -> None:  # fmt: skip
+    """Look up `values` bytes, whose channels alternate. They may lie at the very end of the target.
+
+    With `bypass`, the target starts on a cache line, and may be written past the caches.
+    """
     loop = _permuting if "avx512vbmi" in cpu_features() else _gathering
     groups = _quotient(values, channels * _GROUP)
 
@@ -60,16 +64,26 @@ def translate(
             repeat(pixels, lambda pixel: repeat(channels, functools.partial(copy, pixel)))
 
     with first_match(target) as case:
-        for size, count in ((4, 1), (4, 3), (2, 1), (2, 3), (1, 1)):
-            with case((width, "==", size), (channels, "==", count), (groups, ">", 0)):
-                loop(target, source, groups, [table + stride * c for c in range(count)], size)
+        for size, count, past in (
+            (4, 1, 1),
+            (4, 3, 1),
+            (4, 1, 0),
+            (4, 3, 0),
+            (2, 1, 0),
+            (2, 3, 0),
+            (1, 1, 0),
+        ):
+            with case((width, "==", size), (channels, "==", count), (groups, ">", 0), (bypass, ">=", past)):
+                loop(target, source, groups, [table + stride * c for c in range(count)], size, bool(past))
                 one_by_one(size, groups * (count * _GROUP))
         for size in WIDTHS:
             with case((width, "==", size)):
                 one_by_one(size, values * 0)
 
 
-def _gathering(target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int) -> None:
+def _gathering(
+    target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int, bypass: bool
+) -> None:
     """Entries are loaded one by one, but stored as vectors: small stores would wait on the cache."""
     channels, dtype, lanes = len(tables), f"int{8 * width}", 8
 
@@ -82,12 +96,14 @@ def _gathering(target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes],
             found = [
                 load(tables[at % channels] + byte * width, dtype, 1) for at, byte in enumerate(picked, start)
             ]
-            store(target + (first + start) * width, join(found))
+            (stream if bypass else store)(target + (first + start) * width, join(found))
 
     repeat(groups * (_GROUP // lanes), step)
 
 
-def _permuting(target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int) -> None:
+def _permuting(
+    target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int, bypass: bool
+) -> None:
     """With AVX-512 VBMI, two instructions look up 64 bytes in a plane."""
     channels, order = (
         len(tables),
@@ -108,8 +124,8 @@ def _permuting(target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes],
             found.append(_unpacked([_from_plane(picked, plane) for plane in kept or planes(table)]))
         for at, parts in enumerate(zip(*found, strict=True)):
             to = target + first * width + at * channels * 64
-            store(to, interleave(parts) if channels > 1 else parts[0])
-            for line in range(channels):
+            (stream if bypass else store)(to, interleave(parts) if channels > 1 else parts[0])
+            for line in range(0 if bypass else channels):
                 _prefetch(to + (_AHEAD + 64 * line))
 
     repeat(groups, step)
