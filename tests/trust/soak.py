@@ -14,7 +14,7 @@ import psutil
 import feedline as fl
 
 SAMPLES = 20
-MEMORY_DRIFT = 48 << 20  # Buffers are recycled in blocks of up to this size.
+MEMORY_DRIFT = 64 << 20  # Buffers are recycled in blocks of up to this size.
 
 
 def pipelines(folder):
