@@ -16,6 +16,7 @@ import numpy as np
 _SMALLEST = 128 << 10  # Below this, malloc recycles well enough.
 _STEPS = 4  # Sizes of block to each doubling.
 _IDLE_SECONDS = 2.0  # A block that nothing has wanted for this long goes back to the system.
+_OUTGROWN_SECONDS = 0.15  # So does one idle for this long, when a block of another size is needed.
 
 # Arrays die at any moment, on any thread, so there is no lock: each step on these is atomic.
 _idle: dict[int, deque[tuple[float, mmap.mmap]]] = defaultdict(deque)  # By size class, oldest first.
@@ -41,6 +42,7 @@ def _take(size_class: int) -> tuple[int, mmap.mmap]:
         if _idle[each]:
             with contextlib.suppress(IndexError):  # Another thread was quicker.
                 return each, _idle[each].pop()[1]  # The newest is the likeliest to be in the CPU's cache.
+    _release(idle_since=time.monotonic() - _OUTGROWN_SECONDS)
     size = math.ceil(2 ** (size_class / _STEPS))
     try:
         # Straight from the system: malloc's heaps would fragment, and keep what is freed.
@@ -58,7 +60,11 @@ def _give_back(watch: weakref.ref) -> None:
     _idle[size_class].append((now, block))
     if now - _swept[0] > _IDLE_SECONDS / 4:
         _swept[0] = now
-        for blocks in list(_idle.values()):
-            with contextlib.suppress(IndexError):
-                while now - blocks[0][0] > _IDLE_SECONDS:
-                    blocks.popleft()
+        _release(idle_since=now - _IDLE_SECONDS)
+
+
+def _release(idle_since: float) -> None:
+    for blocks in list(_idle.values()):
+        with contextlib.suppress(IndexError):
+            while blocks[0][0] < idle_since:
+                blocks.popleft()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.kernel import intrinsic
+from feedline.core.simd import fetch, routine
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -39,17 +40,4 @@ def address_of(typing: Any, array: Any) -> Any:
     return types.intp(array), generate
 
 
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Start loading the cache line at `address`. It never faults, whatever the address."""
-    from llvmlite import ir
-    from numba import types
-    from numba.core import cgutils
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), read, keep_close, data])
-
-    return types.void(types.intp), generate
+prefetch = routine(fetch)

@@ -14,6 +14,10 @@ import numpy as np
 from feedline.core.kernel import Kernel, cpu_features, intrinsic
 
 
+# A loop that writes a column fetches its target this many bytes ahead. Otherwise each store waits for memory.
+AHEAD = 2048
+
+
 class Lanes:
     """A vector of numbers, or one number. A Python number or one number beside a vector is repeated."""
 
@@ -104,6 +108,10 @@ class Lanes:
         """A constant vector."""
         return self._new(_type(dtype, count)([number] * count), dtype)
 
+    def call(self, name: str, *args: Any) -> "Lanes":
+        """The LLVM intrinsic of that name, whose result is like this vector."""
+        return self._new(_call(self.builder, name, self.value.type, args))
+
     def _new(self, value: Any, dtype: Any = None) -> "Lanes":
         return Lanes(self.builder, value, self.dtype if dtype is None else dtype)
 
@@ -118,9 +126,7 @@ class Lanes:
         return self._new(getattr(self.builder, instruction)(self.value, self._like(other)))
 
     def _call(self, name: str, *args: Any) -> "Lanes":
-        return self._new(
-            _call(self.builder, f"{name}.{_suffix(self.dtype, self.count)}", self.value.type, args)
-        )
+        return self.call(f"{name}.{_suffix(self.dtype, self.count)}", *args)
 
 
 def load(address: Lanes, dtype: Any, count: int | None = None) -> Lanes:
@@ -135,6 +141,13 @@ def store(address: Lanes, lanes: Lanes) -> None:
     address.builder.store(lanes.value, pointer, align=1)
 
 
+def store_ahead(address: Lanes, lanes: Lanes) -> None:
+    """Store, in a loop that goes on to write what follows."""
+    store(address, lanes)
+    for line in range(0, (lanes.count or 1) * lanes.dtype.itemsize, 64):
+        fetch(address + (AHEAD + line))
+
+
 def stream(address: Lanes, lanes: Lanes) -> None:
     """Store past the CPU's caches, at an address as aligned as the size is. `fence` must follow."""
     from llvmlite import ir
@@ -144,6 +157,15 @@ def stream(address: Lanes, lanes: Lanes) -> None:
     size = (lanes.count or 1) * np.dtype(lanes.dtype).itemsize
     step = builder.store(lanes.value, pointer, align=size & -size)
     step.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+
+def fetch(address: Lanes) -> None:
+    """Start loading the cache line at `address`. It never faults, whatever the address."""
+    from llvmlite import ir
+
+    pointer = address.builder.inttoptr(address.value, ir.IntType(8).as_pointer())
+    read, keep_close, data = map(ir.IntType(32), (0, 3, 1))
+    _call(address.builder, "prefetch.p0", ir.VoidType(), [pointer, read, keep_close, data])
 
 
 def shuffle(first: Lanes, second: Lanes, lanes: Iterable[int]) -> Lanes:

@@ -94,7 +94,7 @@ def _parameter(column: Column) -> tuple[np.ndarray, int]:
     return np.require(column.packed().values, requirements=["C", "W"]), 1 if scalar else 2
 
 
-@brief_kernel
+@kernel
 def _integers(
     excluded: int, least: int, most: int, keys: np.ndarray, number: int, counts: np.ndarray, lows: np.ndarray,
     low_by: int, highs: np.ndarray, high_by: int, out: np.ndarray,
@@ -114,7 +114,7 @@ def _integers(
     return -1
 
 
-@brief_kernel
+@kernel
 def _reals(
     distribution: int, keys: np.ndarray, number: int, counts: np.ndarray, firsts: np.ndarray, first_by: int,
     seconds: np.ndarray, second_by: int, out: np.ndarray,

@@ -12,6 +12,7 @@ from feedline.core.keys import fold
 Laps = TypeVar("Laps", int, np.ndarray)
 
 _ROUNDS = 6
+_BLOCK = 256
 
 
 @dataclass(slots=True)
@@ -58,22 +59,34 @@ def _keys(keys: np.ndarray, key: np.uint64, laps: np.ndarray, positions: np.ndar
 def _permute(
     landed: np.ndarray, positions: np.ndarray, laps: np.ndarray, count: int, side: int, key: np.uint64
 ) -> None:
-    # The first loop has no branch, so it is vectorised. The few that land past the end then walk on.
-    for row in range(len(landed)):
-        landed[row] = _feistel(positions[row], side, fold(key, laps[row]))
-    for row in range(len(landed)):
-        while landed[row] >= count:
-            landed[row] = _feistel(landed[row], side, fold(key, laps[row]))
+    """A Feistel network: a keyed bijection on a `side` x `side` grid of numbers."""
+    left, right, keys = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.uint64)
+    for first in range(0, len(landed), _BLOCK):
+        given, given_laps, out = positions[first:], laps[first:], landed[first : first + _BLOCK]
+        # Each round is a loop with no branch, so it is vectorised and no row waits for another.
+        for row in range(len(out)):
+            left[row], right[row] = _on_grid(given[row], side)
+            keys[row] = fold(key, given_laps[row])
+        for step in range(_ROUNDS):
+            for row in range(len(out)):
+                left[row], right[row] = _round(left[row], right[row], step, side, keys[row])
+        for row in range(len(out)):
+            out[row] = left[row] * side + right[row]
+            while out[row] >= count:  # The few that land past the end walk on.
+                for step in range(_ROUNDS):
+                    left[row], right[row] = _round(left[row], right[row], step, side, keys[row])
+                out[row] = left[row] * side + right[row]
 
 
 @inline_kernel
-def _feistel(number: int, side: int, key: np.uint64) -> int:
-    """A keyed bijection on a `side` x `side` grid of numbers."""
+def _on_grid(number: int, side: int) -> tuple[int, int]:
     left = np.int64(number / side)  # Floats divide several at a time; beyond 2**53 they can be one off.
     left += np.int64(number - left * side >= side) - np.int64(number < left * side)
-    right = number - left * side
-    for step in range(_ROUNDS):
-        noise = fold(key, right * _ROUNDS + step) >> np.uint64(32)
-        mixed = left + np.int64(noise * np.uint64(side) >> np.uint64(32))
-        left, right = right, mixed - side * np.int64(mixed >= side)
-    return int(left * side + right)
+    return int(left), int(number - left * side)
+
+
+@inline_kernel
+def _round(left: int, right: int, step: int, side: int, key: np.uint64) -> tuple[int, int]:
+    noise = fold(key, right * _ROUNDS + step) >> np.uint64(32)
+    mixed = left + np.int64(noise * np.uint64(side) >> np.uint64(32))
+    return right, int(mixed - side * np.int64(mixed >= side))

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk
 
-_CPU_SECONDS = 0.024  # Long enough that the Python around the kernels is a few percent of a task.
+_CPU_SECONDS = 0.048  # Long enough that the Python around the kernels is a few percent of a task.
 _WALL_SECONDS = 0.1  # For work that waits: short enough to share out well, and to stop promptly.
 _BYTES = 64 << 20
 _ROWS = 1 << 16

@@ -204,7 +204,7 @@ class Run:
 
     def _depth(self) -> int:
         """Tasks under way or done: one for each thread, and some more to bridge the hand-overs."""
-        return self.pool.size + max(2, self.pool.size // 2)
+        return self.pool.size + max(1, self.pool.size // 4)
 
     def _rows(self, pace: Pace) -> int:
         return pace.rows_within(self._memory() // self._depth())

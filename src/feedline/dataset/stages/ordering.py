@@ -85,8 +85,9 @@ class Repeat(Reorder):
         return min(ENDLESS, self.input.count() * (ENDLESS if self._passes is None else self._passes))
 
     def source_of(self, request: Request, epoch: int) -> Request:
-        passes, positions = np.divmod(request.positions, self.input.count())
-        return Request(positions, inner_lap(request.laps, passes))
+        count = self.input.count()
+        passes = request.positions // count  # NumPy vectorises this, but not `divmod`.
+        return Request(request.positions - passes * count, inner_lap(request.laps, passes))
 
     def stream(self, demand: Demand) -> Iterator[Part]:
         empty, most_empty = 0, _EMPTY_PASSES if any(stage.varies for stage in self.walk()) else 1

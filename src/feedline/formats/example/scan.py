@@ -7,7 +7,7 @@ others it notes spans, which `fill` decodes once their total size is known.
 import numpy as np
 
 from feedline.core.kernel import inline_kernel, kernel
-from feedline.core.memory import address_of, copy_bytes
+from feedline.core.memory import address_of, copy_bytes, prefetch
 from feedline.core.simd import read_int64, write_int32, write_int64
 from feedline.formats.example import wire
 from feedline.formats.example.bits import integers_at, leading_zeros, signed, trailing_zeros
@@ -36,6 +36,7 @@ SPANS = -1  # The output is `int64[3, rows]`: the number of values, their start 
 DONE, UNKNOWN_KEY = -2, -3
 
 _MANY = 8  # With so many keys, most entries are likely to be scalars.
+_RECORDS_AHEAD = 8
 
 
 @kernel
@@ -64,6 +65,11 @@ def scan(
     wanted, rows = absent.shape
     _index(slots, table, keys)
     for row in range(rows):
+        if row + _RECORDS_AHEAD < rows:  # Of a record that is mostly one string, only the two ends are read.
+            ahead = address_of(data) + records[0, row + _RECORDS_AHEAD]
+            prefetch(ahead)
+            prefetch(ahead + 64)
+            prefetch(ahead + records[1, row + _RECORDS_AHEAD] - 64)
         at, good = records[0, row], 0
         stop = at + records[1, row]
         if not 0 <= at <= stop <= data.size:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from feedline.core.kernel import inline_kernel
-from feedline.core.memory import address_of
+from feedline.core.memory import address_of, prefetch
+from feedline.core.simd import AHEAD
 from feedline.formats.example.bits import (
     BLOCK,
     LANES,
@@ -159,6 +160,7 @@ def count_values(data: np.ndarray, kind: int, at: int, stop: int) -> int:
             return IRREGULAR
         while at < stop:
             count += count_ones(varint_ends_at(data, at) << np.uint64(max(at + BLOCK - stop, 0)))
+            prefetch(address_of(data) + at + AHEAD)
             at += BLOCK
     while at < stop:
         tag, _, at = delimited(data, at, stop)
@@ -174,8 +176,10 @@ def read_ints(data: np.ndarray, at: int, stop: int, address: int, count: int) ->
     done, all_short = 0, True
     while all_short and done < count and at + 3 * BLOCK <= data.size:
         ends = varint_ends_at(data, at)
+        prefetch(address_of(data) + at + AHEAD)
         for _ in range(2):  # A mask is slow to come, and most hold enough for a second round.
             size, all_short = eight_varints(address_of(data) + at, address + 8 * done, ends)
+            prefetch(address + 8 * done + AHEAD)
             if not all_short:  # Negative numbers and hashes take 9 or 10 bytes.
                 break
             at, done, ends = at + size, done + LANES, ends >> ONE >> np.uint64(size - 1)

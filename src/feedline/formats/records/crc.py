@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from feedline.core.kernel import cpu_features, inline_kernel, intrinsic
+from feedline.core.memory import prefetch
 from feedline.core.simd import read_byte, read_int64
 
 _POLYNOMIAL = 0x82F63B78
 _ONES = 0xFFFFFFFF
+_FOLLOWING = 4096
 _LANE = 256  # A step takes three cycles but one can start in each, so long data runs as three lanes.
 
 
@@ -82,6 +84,13 @@ def _skip_lane(state: int) -> int:
 @inline_kernel
 def crc(at: int, size: int) -> int:
     """The CRC32C of `size` bytes at an address."""
+    return crc_fetching(at, size, at)
+
+
+@inline_kernel
+def crc_fetching(at: int, size: int, upcoming: int) -> int:
+    """The same. Memory would idle meanwhile, so long data fetches what follows it, and `upcoming`."""
+    distance = upcoming - at
     end, odd = at + size, size & 7
     # The odd bytes come first, behind zeros that fill their word: records of mixed lengths cost no branch.
     word = 0
@@ -94,10 +103,14 @@ def crc(at: int, size: int) -> int:
     at += odd
     while end - at >= 3 * _LANE:
         first = second = third = 0
-        for step in range(_LANE // 8):
-            first = _step(first, read_int64(at + 8 * step))
-            second = _step(second, read_int64(at + 8 * step + _LANE))
-            third = _step(third, read_int64(at + 8 * step + 2 * _LANE))
+        for line in range(_LANE // 64):
+            for lane in range(3):
+                prefetch(at + 64 * (3 * line + lane) + distance)
+                prefetch(at + 64 * (3 * line + lane) + _FOLLOWING)
+            for step in range(8):
+                first = _step(first, read_int64(at + 64 * line + 8 * step))
+                second = _step(second, read_int64(at + 64 * line + 8 * step + _LANE))
+                third = _step(third, read_int64(at + 64 * line + 8 * step + 2 * _LANE))
         state = _skip_lane(_skip_lane(_skip_lane(state) ^ first) ^ second) ^ third
         at += 3 * _LANE
     while at < end:

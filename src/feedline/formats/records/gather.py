@@ -8,7 +8,8 @@ from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes, prefetch
 from feedline.core.simd import read_uint32
 from feedline.formats.records.block import FILE, OFFSET, RECORD
-from feedline.formats.records.framing import HEADER, OVERHEAD, length_at, payload_is_whole
+from feedline.formats.records.crc import crc_fetching, masked
+from feedline.formats.records.framing import HEADER, OVERHEAD, length_at
 from feedline.formats.records.handles import DESCRIPTOR, MAPPING, PATH, SIZE
 from feedline.formats.records.index import MARK, MARK_BITS
 from feedline.formats.records.libc import CLOSE, OPEN, PREAD, SAFE_COPY
@@ -16,7 +17,7 @@ from feedline.formats.records.machine import call
 
 GROUP = 128  # Records are fetched in groups, and verified while they are still in the CPU's cache.
 _GROUP_BYTES = 128 << 10
-_PREFETCHED = 4096  # Of each record. The CPU follows a longer one by itself.
+_PREFETCHED = 768  # Of each record, well ahead. The rest is fetched while an earlier one is verified.
 _RECORDS_AHEAD = 16
 _ENTRIES_AHEAD = 48
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
@@ -99,7 +100,12 @@ def gather(
                 end += _copy_group(libc, process, handles, places, lengths, spans, row, at)
         if at + size > end or length_at(at) != length:
             return row
-        if read_uint32(at + HEADER + length) & MARK != marks[row] or not payload_is_whole(at, length):
+        soon = min(row + 2, lengths.size - 1)
+        mapping = handles[places[soon, FILE], MAPPING]
+        upcoming = mapping + places[soon, OFFSET] + _PREFETCHED if mapping else at
+        found = crc_fetching(at + HEADER, length, upcoming)
+        stored = read_uint32(at + HEADER + length)
+        if stored & MARK != marks[row] or stored != masked(found):
             return row
         at += size
     return -1

@@ -30,7 +30,7 @@ PLAN, FIRST_ROW, ROWS, SOURCE, UNIT, STARTS, STARTS_STRIDE, TARGET = range(8)
 _ZERO, _ONE = np.int64(0), np.int64(1)  # Numba would compile a kernel anew for each literal that it is given.
 SCRATCH_BYTES = 8192  # After the state. A larger image is staged at the end of its own target.
 _CACHE_BYTES = 4 << 20  # A larger result would only push the input, and Python, out of the caches.
-_SHORT = 256  # Below this many bytes, a line is quicker copied in place than by a call.
+_SHORT, _LONG = 256, 1 << 16  # Bytes in a line. Only a long one is quicker copied by a call.
 
 
 @job_kernel
@@ -40,9 +40,9 @@ def copy_rows(job: Any) -> bool:
     state, width, table = read_int64(plan + STATE), read_int64(plan + WIDTH), read_int64(plan + TABLE)
     image = state + (read_int64(plan + RANK) - 3) * STATE_BYTES
     scratch = (image + 3 * STATE_BYTES + 63) & -64
-    for row in range(job[FIRST_ROW], job[FIRST_ROW] + job[ROWS]):
-        start = read_int64(job[STARTS] + row * job[STARTS_STRIDE]) if job[STARTS] else row
-        source = job[SOURCE] + job[UNIT] * start + _follow_steps(plan, state, row)
+    last = job[FIRST_ROW] + job[ROWS] - 1
+    for row in range(job[FIRST_ROW], last + 1):
+        source, upcoming = _row(job, row) + _follow_steps(plan, state, row), _row(job, min(row + 1, last))
         fill = read_int64(plan + FILL) + row * read_int64(plan + FILL_STRIDE)
         images, values = _product(state, image), _product(image, image + 3 * STATE_BYTES)
         table_channel = read_int64(image + 2 * STATE_BYTES + TABLE_STRIDE)
@@ -60,13 +60,9 @@ def copy_rows(job: Any) -> bool:
             if table:  # The bytes are put in order first, and widened from there.
                 staged = scratch if values <= SCRATCH_BYTES else target + values * (width - 1)
                 _copy_image(image, staged, at, inside, _ONE, fill, _ZERO, _ONE)
-                bypass = (
-                    staged == scratch
-                    and fill != 0
-                    and target % 64 == 0
-                    and job[ROWS] * values * width > _CACHE_BYTES
-                )
-                translate(target, staged, values, channels, width, entries, table_channel, np.int64(bypass))
+                is_large = job[ROWS] * values * width > _CACHE_BYTES
+                bypass = np.int64(is_large and staged == scratch and fill != 0 and target % 64 == 0)
+                translate(target, staged, values, channels, width, entries, table_channel, bypass, upcoming)
                 if not fill:
                     margin = entries + FILL_ENTRY * width
                     _copy_image(image, target, at, inside, width, margin, table_channel, _ZERO)
@@ -75,6 +71,12 @@ def copy_rows(job: Any) -> bool:
             target += values * width
     fence(target)
     return True
+
+
+@inline_kernel
+def _row(job: Any, row: int) -> int:
+    start = read_int64(job[STARTS] + row * job[STARTS_STRIDE]) if job[STARTS] else row
+    return job[SOURCE] + job[UNIT] * start
 
 
 @inline_kernel
@@ -150,7 +152,7 @@ def _copy_image(
             x_step, count, size = 1, count * width, 1
             if count == y_step == line:
                 count, height = count * height, 1
-            if count >= _SHORT or height == 1:
+            if count >= _LONG or (height == 1 and count < 64):
                 for index in range(height):
                     copy_bytes(to + index * line, at + index * y_step, count)
                 continue

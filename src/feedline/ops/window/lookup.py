@@ -1,18 +1,30 @@
 """Turning a run of bytes into wider values through a table, many at a time."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from feedline.core.kernel import cpu_features
-from feedline.core.memory import prefetch
-from feedline.core.simd import Lanes, interleave, join, load, routine, shuffle, store, stream
+from feedline.core.simd import (
+    Lanes,
+    fetch,
+    interleave,
+    join,
+    load,
+    routine,
+    shuffle,
+    store,
+    store_ahead,
+    stream,
+)
 from feedline.ops.window.loops import WIDTHS, first_match, load_value, repeat
+
+Write: TypeAlias = Callable[[Lanes, Lanes], None]
 
 FILL_ENTRY = 256
 _PLANES = 320  # Counted in entries: where a channel's planes start, on a cache line.
-_AHEAD = 2048  # Bytes of the target that are kept on their way to the cache.
 _GROUP = 64  # Pixels at a time.
 
 
@@ -44,13 +56,15 @@ class Table(NamedTuple):
 @routine
 def translate(
     target: Lanes, source: Lanes, values: Lanes, channels: Lanes, width: Lanes, table: Lanes, stride: Lanes,
-    bypass: Lanes,
+    bypass: Lanes, upcoming: Lanes,
 ) -> None:  # fmt: skip
     """Look up `values` bytes, whose channels alternate. They may lie at the very end of the target.
 
-    With `bypass`, the target starts on a cache line, and may be written past the caches.
+    With `bypass`, the target starts on a cache line, and may be written past the caches. As many
+    bytes at `upcoming` are fetched meanwhile.
     """
-    loop = _permuting if "avx512vbmi" in cpu_features() else _gathering
+    # AMD's cores write fastest past the caches, and Intel's through them. Only AMD's have SSE4a.
+    streamed = [(4, 1, 1), (4, 3, 1)] if "sse4a" in cpu_features() else []
     groups = _quotient(values, channels * _GROUP)
 
     def one_by_one(size: int, done: Lanes) -> None:
@@ -63,26 +77,29 @@ def translate(
             pixels = _quotient(values - done, channels)
             repeat(pixels, lambda pixel: repeat(channels, functools.partial(copy, pixel)))
 
+    def write(size: int, past: int, to: Lanes, lanes: Lanes) -> None:
+        (stream if past else store_ahead)(to, lanes)
+        fetch(upcoming + ((to - target) >> (size.bit_length() - 1)))
+
     with first_match(target) as case:
-        for size, count, past in (
-            (4, 1, 1),
-            (4, 3, 1),
-            (4, 1, 0),
-            (4, 3, 0),
-            (2, 1, 0),
-            (2, 3, 0),
-            (1, 1, 0),
-        ):
+        for size, count, past in (*streamed, (4, 1, 0), (4, 3, 0), (2, 1, 0), (2, 3, 0), (1, 1, 0)):
             with case((width, "==", size), (channels, "==", count), (groups, ">", 0), (bypass, ">=", past)):
-                loop(target, source, groups, [table + stride * c for c in range(count)], size, bool(past))
+                tables = [table + stride * channel for channel in range(count)]
+                _best_loop(size)(target, source, groups, tables, size, functools.partial(write, size, past))
                 one_by_one(size, groups * (count * _GROUP))
         for size in WIDTHS:
             with case((width, "==", size)):
                 one_by_one(size, values * 0)
 
 
+def _best_loop(width: int) -> Callable[..., None]:
+    if "avx512vbmi" in cpu_features():
+        return _permuting_bytes
+    return _permuting_words if width == 4 and "avx512f" in cpu_features() else _gathering
+
+
 def _gathering(
-    target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int, bypass: bool
+    target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int, write: Write
 ) -> None:
     """Entries are loaded one by one, but stored as vectors: small stores would wait on the cache."""
     channels, dtype, lanes = len(tables), f"int{8 * width}", 8
@@ -96,19 +113,40 @@ def _gathering(
             found = [
                 load(tables[at % channels] + byte * width, dtype, 1) for at, byte in enumerate(picked, start)
             ]
-            (stream if bypass else store)(target + (first + start) * width, join(found))
+            write(target + (first + start) * width, join(found))
 
     repeat(groups * (_GROUP // lanes), step)
 
 
-def _permuting(
-    target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int, bypass: bool
+def _permuting_words(
+    target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int, write: Write
+) -> None:
+    """With AVX-512, one instruction looks up 16 values among 32 entries. Their high bits choose a result."""
+    channels, lanes = len(tables), 16
+
+    def entries(table: Lanes) -> list[Lanes]:
+        return [load(table + 64 * line, "int32", lanes) for line in range(256 // lanes)]
+
+    kept = entries(tables[0]) if channels == 1 else None  # One channel's entries fit in registers.
+
+    def step(index: Lanes) -> None:
+        first = index * (lanes * channels)
+        raw = load(source + first, "uint8", lanes * channels).astype("int32")
+        found = [
+            _permuted(raw[range(channel, lanes * channels, channels)], kept or entries(table), "d")
+            for channel, table in enumerate(tables)
+        ]
+        write(target + first * width, interleave(found))
+
+    repeat(groups * (_GROUP // lanes), step)
+
+
+def _permuting_bytes(
+    target: Lanes, source: Lanes, groups: Lanes, tables: list[Lanes], width: int, write: Write
 ) -> None:
     """With AVX-512 VBMI, two instructions look up 64 bytes in a plane."""
-    channels, order = (
-        len(tables),
-        np.arange(_GROUP).reshape(width, 4, -1).swapaxes(0, 1).ravel(),
-    )  # Undone by `_unpacked`.
+    channels = len(tables)
+    order = np.arange(_GROUP).reshape(width, 4, -1).swapaxes(0, 1).ravel()  # Undone by `_unpacked`.
 
     def planes(table: Lanes) -> list[list[Lanes]]:
         starts = [table + (_PLANES * width + plane * FILL_ENTRY) for plane in range(width)]
@@ -121,29 +159,23 @@ def _permuting(
         raw, found = load(source + first, "uint8", _GROUP * channels), []
         for channel, table in enumerate(tables):
             picked = raw[order * channels + channel]
-            found.append(_unpacked([_from_plane(picked, plane) for plane in kept or planes(table)]))
+            found.append(_unpacked([_permuted(picked, plane, "qi") for plane in kept or planes(table)]))
         for at, parts in enumerate(zip(*found, strict=True)):
-            to = target + first * width + at * channels * 64
-            (stream if bypass else store)(to, interleave(parts) if channels > 1 else parts[0])
-            for line in range(0 if bypass else channels):
-                _prefetch(to + (_AHEAD + 64 * line))
+            write(target + first * width + at * channels * 64, interleave(parts))
 
     repeat(groups, step)
 
 
-def _from_plane(picked: Lanes, quarters: list[Lanes]) -> Lanes:
-    from llvmlite import ir
-    from numba.core import cgutils
-
-    builder, kind = picked.builder, picked.value.type
-    name = "llvm.x86.avx512.vpermi2var.qi.512"
-    permute = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
-    low, high = (
-        builder.call(permute, [a.value, picked.value, b.value]) for a, b in (quarters[:2], quarters[2:])
-    )
-    return Lanes(
-        builder, builder.select(builder.icmp_signed("<", picked.value, kind(None)), high, low), "uint8"
-    )
+def _permuted(picked: Lanes, table: list[Lanes], lane: str) -> Lanes:
+    """The `picked` entries of a table that lies in several vectors. `lane` is LLVM's name for their size."""
+    builder = picked.builder
+    assert picked.count
+    if len(table) == 2:
+        return picked.call(f"x86.avx512.vpermi2var.{lane}.512", table[0].value, picked.value, table[1].value)
+    half = len(table) // 2
+    low, high = _permuted(picked, table[:half], lane), _permuted(picked, table[half:], lane)
+    is_high = builder.icmp_unsigned("!=", (picked & half * picked.count).value, picked.value.type(None))
+    return Lanes(builder, builder.select(is_high, high.value, low.value), picked.dtype)
 
 
 def _unpacked(parts: list[Lanes]) -> list[Lanes]:
@@ -163,8 +195,3 @@ def _unpacked(parts: list[Lanes]) -> list[Lanes]:
 
 def _quotient(a: Lanes, b: Lanes) -> Lanes:
     return Lanes(a.builder, a.builder.udiv(a.value, b.value), a.dtype)
-
-
-def _prefetch(address: Lanes) -> None:
-    _, generate = prefetch.function(None, None)
-    generate(None, address.builder, None, [address.value])

@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from feedline.core.simd import Lanes, accumulate, join, load, routine, shuffle, store
+from feedline.core.simd import (
+    AHEAD,
+    Lanes,
+    accumulate,
+    fetch,
+    join,
+    load,
+    routine,
+    shuffle,
+    store,
+    store_ahead,
+)
 
 WIDTHS = (1, 2, 4, 8, 16)
 
@@ -99,7 +110,10 @@ def _shuffling(block: Block, group: int) -> None:
             store(target, shuffle(join(planes[:2]), join(planes[2:] * 2), lanes))
         else:
             lanes = [place + c for place in places for c in channels]
-            store(target, load(source, dtype, max(lanes) + 1)[lanes])
+            is_long = group * block.width == 64
+            (store_ahead if is_long else store)(target, load(source, dtype, max(lanes) + 1)[lanes])
+            if is_long and step:
+                fetch(source + AHEAD)
 
     _sweep(block, group, copy)
 
@@ -127,6 +141,7 @@ def _layout(width: int, channels: int, step: int) -> dict[str, int]:
 # Each loop, the pixels that it takes at a time, and its layout. Pixels 0 apart are a fill.
 _LOOPS: list[tuple[Callable[[Block, int], None], int, dict[str, int]]] = [
     *((_shuffling, 64 // width, _layout(width, 1, 0)) for width in (1, 2, 4, 8)),
+    (_shuffling, 64, _layout(1, 1, 1)),
     *((_shuffling, 16, _layout(1, 1, step)) for step in (1, -1, 3, -3)),
     *((_shuffling, 16, _layout(1, 3, step)) for step in (1, -1, -3)),
     *((_shuffling, 8, _layout(4, 1, step)) for step in (-1, 3)),
