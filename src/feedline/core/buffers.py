@@ -16,7 +16,7 @@ import numpy as np
 _SMALLEST = 128 << 10  # Below this, malloc recycles well enough.
 _STEPS = 4  # Sizes of block to each doubling.
 _IDLE_SECONDS = 2.0  # A block that nothing has wanted for this long goes back to the system.
-_OUTGROWN_SECONDS = 0.15  # So does one idle for this long, when a block of another size is needed.
+_OUTGROWN_SECONDS = 0.5  # So does one idle for this long, when a block of another size is needed.
 
 # Arrays die at any moment, on any thread, so there is no lock: each step on these is atomic.
 _idle: dict[int, deque[tuple[float, mmap.mmap]]] = defaultdict(deque)  # By size class, oldest first.

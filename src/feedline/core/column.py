@@ -176,10 +176,7 @@ def stack(arrays: Sequence[np.ndarray], items: Column | None = None) -> Column:
     if dtype.hasobject or arrays[0].nbytes > 1 << 16:
         values = np.concatenate(arrays, axis=None)
     else:  # NumPy would give up the GIL for each array, and taking it back costs more than the copy.
-        values = buffers.empty(sum(array.size for array in arrays), dtype)
-        target, start = values.view(np.uint8).data, 0
-        for data in (array.tobytes() for array in arrays):
-            target[start : (start := start + len(data))] = data
+        values = np.frombuffer(bytearray().join(map(np.ascontiguousarray, arrays)), dtype)
     if shapes.count(shapes[0]) == len(shapes):
         return DenseColumn(values.reshape(len(arrays), *shapes[0]), items)
     return RaggedColumn.of(values, np.array(shapes, np.int64), items)

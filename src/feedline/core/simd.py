@@ -13,7 +13,6 @@ import numpy as np
 
 from feedline.core.kernel import Kernel, cpu_features, intrinsic
 
-
 # A loop that writes a column fetches its target this many bytes ahead. Otherwise each store waits for memory.
 AHEAD = 2048
 
@@ -91,7 +90,9 @@ class Lanes:
         source, target = self.dtype, np.dtype(dtype)
         if source == target:
             return self
-        if "f" in (source.kind, target.kind):
+        if source.kind == target.kind == "f":
+            how = "fpext" if target.itemsize > source.itemsize else "fptrunc"
+        elif "f" in (source.kind, target.kind):
             how = {"i": "sitofp", "u": "uitofp", "f": "fptosi"}[source.kind]
         elif target.itemsize > source.itemsize:
             how = "sext" if source.kind == "i" else "zext"

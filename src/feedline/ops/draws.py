@@ -65,8 +65,7 @@ class Integers(Draw):
     def sample(self, *arguments: Any) -> int:
         limits = np.iinfo(self.spec.dtype if self.spec.dtype.itemsize < 8 else np.int64)
         least = 0 if self.spec.dtype.kind == "u" else limits.min
-        run = _integers_at_length if self.spec.rank else _integers
-        return run(int(not self.endpoint), least, limits.max, *arguments)
+        return _integers(int(not self.endpoint), least, limits.max, *arguments)
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Reals(Draw):
     distribution: int
 
     def sample(self, *arguments: Any) -> int:
-        return (_reals_at_length if self.spec.rank else _reals)(self.distribution, *arguments)
+        return _reals(self.distribution, *arguments)
 
 
 @dataclass(frozen=True)
@@ -101,16 +100,15 @@ def _integers(
 ) -> int:  # fmt: skip
     at = 0
     for row in range(len(keys)):
-        key = fold(keys[row], number)
-        for index in range(counts[min(row, len(counts) - 1)]):
-            low, high = (
-                lows[at if low_by == 2 else row * low_by],
-                highs[at if high_by == 2 else row * high_by],
-            )
+        key, count = fold(keys[row], number), counts[min(row, len(counts) - 1)]
+        run = _sharing(count, low_by, high_by)
+        for first in range(0, count, run):
+            low, high = _pick(lows, low_by, row, at), _pick(highs, high_by, row, at)
             if low > high or (excluded and low == high) or low < least or high - excluded > most:
                 return at
-            out[at] = low + _below(fold(key, index), high - low + 1 - excluded)
-            at += 1
+            for step in range(run):
+                out[np.uint64(at + step)] = low + _below(fold(key, first + step), high - low + 1 - excluded)
+            at += run
     return -1
 
 
@@ -121,35 +119,41 @@ def _reals(
 ) -> int:  # fmt: skip
     at = 0
     for row in range(len(keys)):
-        key = fold(keys[row], number)
-        for index in range(counts[min(row, len(counts) - 1)]):
-            a = firsts[at if first_by == 2 else row * first_by]
-            b = seconds[at if second_by == 2 else row * second_by]
-            bits = fold(key, index)
+        key, count = fold(keys[row], number), counts[min(row, len(counts) - 1)]
+        run = _sharing(count, first_by, second_by)
+        for first in range(0, count, run):
+            a, b = _pick(firsts, first_by, row, at), _pick(seconds, second_by, row, at)
             if distribution == UNIFORM and 0 <= b - a < math.inf:
-                out[at] = a + (b - a) * unit(bits)
-                if out[at] >= b:  # Rounding reached the end that is excluded.
-                    out[at] = a
+                for step in range(run):
+                    to = np.uint64(at + step)
+                    out[to] = a + (b - a) * unit(fold(key, first + step))
+                    out[to] = a if out[to] >= b else out[to]  # Rounding can reach the end that is excluded.
             elif distribution == BERNOULLI and 0 <= a <= 1:
-                out[at] = unit(bits) < a
+                for step in range(run):
+                    out[np.uint64(at + step)] = unit(fold(key, first + step)) < a
             elif distribution == NORMAL and b >= 0:
-                out[at] = a + b * _normal(bits)
+                for step in range(run):
+                    out[at + step] = a + b * _normal(fold(key, first + step))
             elif distribution == BETA and 0 < a < math.inf and 0 < b < math.inf:
-                out[at] = 1 / (1 + math.exp(_log_gamma(fold(bits, 0), b) - _log_gamma(fold(bits, 1), a)))
+                for step in range(run):
+                    bits = fold(key, first + step)
+                    odds = math.exp(_log_gamma(fold(bits, 0), b) - _log_gamma(fold(bits, 1), a))
+                    out[at + step] = 1 / (1 + odds)
             else:
                 return at
-            at += 1
+            at += run
     return -1
 
 
-@kernel
-def _integers_at_length(*arguments: Any) -> int:
-    return _integers(*arguments)
+@inline_kernel
+def _sharing(count: int, first_by: int, second_by: int) -> int:
+    """How many of a row's values in turn have the same parameters. The loops over them are vectorised."""
+    return 1 if first_by == 2 or second_by == 2 else max(count, 1)
 
 
-@kernel
-def _reals_at_length(*arguments: Any) -> int:
-    return _reals(*arguments)
+@inline_kernel
+def _pick(parameters: np.ndarray, by: int, row: int, at: int) -> Any:
+    return parameters[at if by == 2 else row * by]
 
 
 @kernel
@@ -166,12 +170,14 @@ def _permutations(keys: np.ndarray, number: int, counts: np.ndarray, out: np.nda
 
 @inline_kernel
 def _below(bits: np.uint64, count: int) -> np.int64:
-    """One of `count` numbers (0 stands for 2**64). Bits that would favour some are drawn again."""
-    span = np.uint64(count)
+    """One of `count` numbers, where 0 stands for 2**64."""
+    span, half = np.uint64(count), np.uint64(32)
     if span == 0:
         return np.int64(bits)
+    if span >> half == 0:  # Scaling needs no division, and the chances differ by under one part in 2**32.
+        return np.int64((bits >> half) * span + ((bits << half >> half) * span >> half) >> half)
     rest = bits % span
-    while bits - rest > np.uint64(0) - span:
+    while bits - rest > np.uint64(0) - span:  # These bits would favour the low numbers.
         bits = fold(bits, 0)
         rest = bits % span
     return np.int64(rest)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from feedline.core import arguments, buffers, dim
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.kernel import kernel
 from feedline.core.memory import address_of, read_only
-from feedline.core.simd import Lanes, load, routine, store
+from feedline.core.simd import Lanes, load, routine, shuffle, store
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
 from feedline.ops.along import AlongAxis, plain_layout
 from feedline.ops.checks import as_axis
+
+Point: TypeAlias = tuple[Lanes, Lanes]
 
 _FRAMES = 8
 _POINT = 2 * _FRAMES * 8  # The bytes of one complex point of all frames: real parts, then imaginary ones.
@@ -51,6 +53,8 @@ class Fourier(AlongAxis):
         is_usual = (self.function, self.axis, self.norm, x.dtype) == (np.fft.rfft, -1, None, np.float32)
         if is_usual and points in _KERNEL_POINTS:
             frames = read_only(plain_layout(x).reshape(-1, x.shape[-1]))
+            if frames.shape[1] < points:
+                frames = read_only(np.pad(frames, [(0, 0), (0, points - frames.shape[1])]))
             work = np.zeros((points // 2, 2, _FRAMES))
             _real_transform(out.view(np.float32).reshape(len(frames), -1), frames, work, *_tables(points))
             return out
@@ -91,7 +95,7 @@ def _tables(points: int) -> tuple[np.ndarray, np.ndarray]:
     return np.exp(-2j * np.pi * np.arange(points // 2) / points), order
 
 
-def _point(address: Lanes) -> tuple[Lanes, Lanes]:
+def _point(address: Lanes) -> Point:
     return load(address, "float64", _FRAMES), load(address + _POINT // 2, "float64", _FRAMES)
 
 
@@ -100,16 +104,54 @@ def _put(address: Lanes, real: Lanes, imag: Lanes) -> None:
     store(address + _POINT // 2, imag)
 
 
-def _turned(real: Lanes, imag: Lanes, root: Lanes) -> tuple[Lanes, Lanes]:
+def _turned(real: Lanes, imag: Lanes, root: Lanes) -> Point:
     cos, sin = load(root, "float64"), load(root + 8, "float64")
     return real * cos - imag * sin, real * sin + imag * cos
 
 
+def _butterfly(first: Point, second: Point, root: Lanes) -> tuple[Point, Point]:
+    (a, b), (c, d) = first, _turned(*second, root)
+    return (a + c, b + d), (a - c, b - d)
+
+
 @routine
-def _butterfly(first: Lanes, second: Lanes, root: Lanes) -> None:
-    (a, b), (c, d) = _point(first), _turned(*_point(second), root)
-    _put(first, a + c, b + d)
-    _put(second, a - c, b - d)
+def _one_stage(at: Lanes, gap: Lanes, root: Lanes) -> None:
+    for index, point in enumerate(_butterfly(_point(at), _point(at + gap), root)):
+        _put(at + gap * index, *point)
+
+
+@routine
+def _two_stages(at: Lanes, gap: Lanes, root: Lanes, next_root: Lanes, quarter_turn: Lanes) -> None:
+    """Four points go through two stages in registers, which halves the traffic to memory."""
+    points = [_point(at + gap * index) for index in range(4)]
+    low, high = _butterfly(points[0], points[1], root), _butterfly(points[2], points[3], root)
+    for side in (0, 1):
+        for index, point in enumerate(_butterfly(low[side], high[side], next_root + quarter_turn * side)):
+            _put(at + gap * (side + 2 * index), *point)
+
+
+def _transposed(vectors: list[Lanes]) -> list[Lanes]:
+    halves = [[at + side for at in range(start, start + 4) for side in (0, 8)] for start in (0, 4)]
+    for _ in range(3):
+        vectors = [shuffle(vectors[at], vectors[at + 4], lanes) for at in range(4) for lanes in halves]
+    return vectors
+
+
+@routine
+def _take_samples(work: Lanes, order: Lanes, source: Lanes, stride: Lanes, last: Lanes) -> None:
+    """Eight samples of each frame become four points. Spare lanes repeat the `last` frame."""
+    frames = [load(source + last.minimum(lane) * stride, "float32", 8) for lane in range(_FRAMES)]
+    for index, samples in enumerate(_transposed(frames)):
+        point = work + load(order + index // 2 * 8, "int64") * _POINT
+        store(point + index % 2 * (_POINT // 2), samples.astype("float64"))
+
+
+@routine
+def _give_bins(points: Lanes, target: Lanes, stride: Lanes, last: Lanes) -> None:
+    """Four points become four bins of each frame."""
+    parts = [part.astype("float32") for index in range(4) for part in _point(points + index * _POINT)]
+    for lane, bins in enumerate(_transposed(parts)):
+        store(target + last.minimum(lane) * stride, bins)
 
 
 @routine
@@ -128,33 +170,26 @@ def _real_transform(
 ) -> None:
     """A radix-2 transform of half the length. Like NumPy's, it computes in float64 and rounds once."""
     half, base, root = order.size, address_of(work), address_of(roots)
-    samples, points = min(frames.shape[1], 2 * half), work.reshape(-1)
+    source_stride, target_stride = 4 * frames.shape[1], 4 * out.shape[1]
     for first in range(0, frames.shape[0], _FRAMES):
-        last = frames.shape[0] - 1 - first  # Spare lanes repeat the last frame.
-        for sample in range(2 * half):
-            to = (2 * order[sample >> 1] + (sample & 1)) * _FRAMES
-            for lane in range(_FRAMES):
-                value = (
-                    frames[np.uint64(first + min(lane, last)), np.uint64(sample)] if sample < samples else 0
-                )
-                points[np.uint64(to + lane)] = value
+        last = min(_FRAMES, frames.shape[0] - first) - 1
+        source, target = address_of(frames) + first * source_stride, address_of(out) + first * target_stride
+        for point in range(0, half, 4):
+            _take_samples(base, address_of(order) + 8 * point, source + 8 * point, source_stride, last)
         span = 1
-        while span < half:
-            turn = half // span * 16
-            for start in range(0, half, 2 * span):
+        while 4 * span <= half:
+            turn = half // span * 8
+            for start in range(0, half, 4 * span):
                 for step in range(span):
                     at = base + (start + step) * _POINT
-                    _butterfly(at, at + span * _POINT, root + step * turn)
-            span *= 2
+                    _two_stages(at, span * _POINT, root + 2 * step * turn, root + step * turn, 8 * half)
+            span *= 4
+        for step in range(half - span):
+            _one_stage(base + step * _POINT, span * _POINT, root + step * 32)
         for index in range(1, half // 2 + 1):
             _untangle(base + index * _POINT, base + (half - index) * _POINT, root + index * 16)
-        for lane in range(min(_FRAMES, last + 1)):
-            row, even, odd = np.uint64(first + lane), points[lane], points[lane + _FRAMES]
-            for place in range(2, 2 * half):
-                out[row, np.uint64(place)] = points[np.uint64(place * _FRAMES + lane)]
-            out[row, 0], out[row, 1], out[row, 2 * half], out[row, 2 * half + 1] = (
-                even + odd,
-                0,
-                even - odd,
-                0,
-            )
+        for point in range(0, half, 4):
+            _give_bins(base + point * _POINT, target + 8 * point, target_stride, last)
+        for lane in range(last + 1):  # The first point holds the first and the last bin, which are real.
+            bins, even, odd = out[first + lane], work[0, 0, lane], work[0, 1, lane]
+            bins[0], bins[1], bins[2 * half], bins[2 * half + 1] = even + odd, 0, even - odd, 0

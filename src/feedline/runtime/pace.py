@@ -1,5 +1,6 @@
 """How much work goes into one task. Results never depend on it, so it follows what is measured."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from feedline.core.chunk import Chunk
 _CPU_SECONDS = 0.048  # Long enough that the Python around the kernels is a few percent of a task.
 _WALL_SECONDS = 0.1  # For work that waits: short enough to share out well, and to stop promptly.
 _BYTES = 64 << 20
+_WORTH_JOINING = 2 << 20  # Bytes.
 _ROWS = 1 << 16
 _GROWTH = 4
 
@@ -23,6 +25,10 @@ class Pace:
 
     def rows_within(self, memory: int) -> int:
         return max(1, min(self.rows, int(min(memory, _BYTES) / (self.row_bytes or 1))))
+
+    def enough(self) -> int:
+        """So many rows make a task of their own: copying them to join more would cost more than it saves."""
+        return math.ceil(_WORTH_JOINING / (self.row_bytes or 1))
 
     def measure(self, read: Callable[[np.ndarray], Chunk], rows: np.ndarray, waited: float) -> Chunk:
         """Call `read`, and learn from it. `waited` is the time that the rows took to arrive."""

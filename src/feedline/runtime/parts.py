@@ -79,11 +79,16 @@ class Tap:
         self._used = 0
         self._error: Exception | None = None
 
-    def take(self, rows: int) -> Part:
-        """The next `rows` rows. Fewer mean that the stream has ended or failed: `confirm_end` tells."""
+    def take(self, rows: int, slack: int = 0) -> Part:
+        """The next `rows` rows, or up to `slack` fewer where one of the stream's parts ends.
+
+        Fewer still mean that the stream has ended or failed: `confirm_end` tells.
+        """
         taken: list[Part] = []
         while rows:
             if self._part is None or self._used == self._part.rows:
+                if rows <= slack:
+                    break
                 self._missing[0] = rows
                 try:
                     self._part, self._used = next(self._parts, None), 0
@@ -109,10 +114,15 @@ class Tap:
             raise self._error
 
 
-def resized(open_stream: Callable[[Wanted], Iterable[Part]], wanted: Wanted) -> Parts:
-    """The same elements, in parts of the wanted size."""
+def resized(
+    open_stream: Callable[[Wanted], Iterable[Part]], wanted: Wanted, enough: Wanted = lambda: ENDLESS
+) -> Parts:
+    """The same elements, in parts of the wanted size.
+
+    Joining parts costs a copy, so half of that size will do, and so will `enough` rows.
+    """
     tap = Tap(open_stream)
-    while (part := tap.take(wanted())).rows:
+    while (part := tap.take(rows := wanted(), slack=max(rows // 2, rows - enough()))).rows:
         yield part
     tap.confirm_end()
 

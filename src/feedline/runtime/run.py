@@ -64,7 +64,7 @@ class Run:
         pace = self._paces[owner]
         compute = functools.partial(self._compute, pace, self.meter.timed(owner, finish), skip_failures)
         exact = self._live or (self.on_demand and last)  # Not one element more than was asked for.
-        parts = resized(open_stream, lambda: 1 if exact else self._rows(pace))
+        parts = resized(open_stream, lambda: 1 if exact else self._rows(pace), pace.enough)
         if self.on_demand:
             outcomes: Iterator[Any] = (compute(part, 0) for part in parts)
         else:
@@ -77,16 +77,11 @@ class Run:
                 raise error
 
     def computed(
-        self,
-        owner: Hashable,
-        open_stream: Callable[[Wanted], Iterable[Part]],
-        wanted: Wanted,
-        *,
-        skip_failures: bool,
+        self, owner: Hashable, open_stream: Callable[[Wanted], Iterable[Part]], *, skip_failures: bool
     ) -> Parts:
         """The same stream, computed now: for a stage that cannot tell its number of rows beforehand."""
         chunks = self.ahead(owner, open_stream, Part.holding, skip_failures=skip_failures)
-        return resized(lambda _: chunks, wanted)
+        return (part for part in chunks if part.rows)
 
     def spread(self, owner: Hashable, read: Callable[[slice], Chunk], rows: int) -> Chunk:
         """`read` of all `rows`. If several are bad, the error is the earliest one's."""

@@ -138,6 +138,7 @@ class Unbatch(RowWise):
         self._named, self.batches = named, False
         lengths = {spec.shape[0] for spec in named.values()}
         self._length = length if len(lengths) == 1 and isinstance(length := lengths.pop(), int) else 0
+        self.streams = True  # Its parts then end where parents do, so that no parent is computed twice.
         if self.changes_count:
             self.follow_data()
 
@@ -159,7 +160,9 @@ class Unbatch(RowWise):
             read = self._elements(lambda parents: part.read(parents.positions))
             return Part(part.rows * self._length, lambda rows: read(Request.of(rows)))
 
-        return map(elements, super().stream(replace(demand, rows=lambda: -(-demand.rows() // self._length))))
+        return map(
+            elements, super().stream(replace(demand, rows=lambda: max(1, demand.rows() // self._length)))
+        )
 
     def _elements(self, read_parents: Read) -> Read:
         """Tasks that are smaller than a parent share it. Otherwise each would compute all of it again."""

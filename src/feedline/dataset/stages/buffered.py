@@ -9,7 +9,7 @@ from feedline.core.chunk import Chunk, Places
 from feedline.core.column import Column, interleave
 from feedline.core.kernel import brief_kernel
 from feedline.core.keys import fold, key_of, unit
-from feedline.runtime.parts import Part, resized
+from feedline.runtime.parts import Part
 from feedline.runtime.stage import Demand, Stage
 
 _BLOCKS_IN_WINDOW = 64
@@ -29,9 +29,6 @@ class BufferedShuffle(Stage):
         self.lose_random_access()
 
     def stream(self, demand: Demand) -> Iterator[Part]:
-        return resized(lambda wanted: self._shuffled(demand), demand.rows)
-
-    def _shuffled(self, demand: Demand) -> Iterator[Part]:
         """Each arrival takes the place of a random element of the window, which goes out."""
         epoch, lap = (demand.run.epoch, demand.lap) if self.varies else (None, 0)
         key = key_of(int(self.key(self._seed, epoch)), lap)
@@ -41,15 +38,19 @@ class BufferedShuffle(Stage):
         waiting: list[Chunk] = []
         rows, pools = 0, 1
         for chunk in arrivals:
-            waiting.append(chunk)
             pools = _POOLS if chunk.nbytes > _LARGE_ROW * chunk.rows else 1
             # Adding to the window moves rows, so that waits until the arrivals are worth it.
-            enough = 1 if self.live else max(1, self._buffer // (2 if pools == 1 else pools // 4))
-            if (rows := rows + chunk.rows) >= self._buffer + enough:
-                window.add(waiting, pools)
-                out = rows - self._buffer
-                yield window.give(_order(rows, self._buffer, key, drawn, drain=False), out)
-                waiting, rows, drawn = [], self._buffer, drawn + out
+            worth = self._buffer // (2 if pools == 1 else pools // 4)
+            while chunk.rows:
+                # Just the rows that are wanted go out together, so that the reader need not join them.
+                missing = max(1, self._buffer + (1 if self.live else max(worth, demand.rows())) - rows)
+                waiting.append(chunk.take(slice(missing)))
+                rows, chunk = rows + waiting[-1].rows, chunk.take(slice(missing, None))
+                if waiting[-1].rows == missing:
+                    window.add(waiting, pools)
+                    out = rows - self._buffer
+                    yield window.give(_order(rows, self._buffer, key, drawn, drain=False), out)
+                    waiting, rows, drawn = [], self._buffer, drawn + out
         if rows:
             window.add(waiting, pools)
             yield window.give(_order(rows, self._buffer, key, drawn, drain=True), rows)
@@ -73,7 +74,8 @@ class _Window:
             old, kept = old + 1, kept - self._pools[old].rows
         moving = np.flatnonzero(self._held < total - kept)
         moved = [_gather(self._pools[:old], self._held[moving])] if len(moving) else []
-        groups = [moved + arrivals] if most_pools == 1 else [moved, arrivals]
+        separate = [[each] for each in arrivals] if len(arrivals) <= most_pools // 4 else [arrivals]
+        groups = [moved + arrivals] if most_pools == 1 else [moved, *separate]
         self._pools = self._pools[old:] + [Chunk.concatenate(group).compact() for group in groups if group]
         held, numbers = self._held - (total - kept), np.arange(kept, sum(pool.rows for pool in self._pools))
         held[moving] = numbers[: len(moving)]

@@ -60,7 +60,7 @@ class Records(Stage):
                 yield part.then(parse)
 
         return (
-            demand.run.computed(self.account, parsed, demand.rows, skip_failures=True)
+            demand.run.computed(self.account, parsed, skip_failures=True)
             if self.skipping
             else parsed(demand.rows)
         )

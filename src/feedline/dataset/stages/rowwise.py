@@ -69,7 +69,7 @@ class RowWise(Stage):
                 )
 
         if self.changes_count:  # Later stages count elements, so this one cannot put its work off.
-            return demand.run.computed(self.account, transformed, demand.rows, skip_failures=self.skipping)
+            return demand.run.computed(self.account, transformed, skip_failures=self.skipping)
         return transformed(demand.rows)
 
     def _prepared(self, demand: Demand) -> tuple[frozenset[int], Transform]:
