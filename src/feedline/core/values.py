@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -46,17 +47,9 @@ def spec_of(value: Any) -> Spec:
 
 def common_spec(values: Sequence[Any]) -> Spec:
     """The narrowest spec that fits all of `values`, which must agree in rank."""
-    if all(type(value) is np.ndarray and value.dtype != BYTES for value in values):
-        # Of arrays that are alike in dtype and rank, the smallest and largest on each axis tell all.
-        kinds: dict[Any, list[np.ndarray]] = {}
-        for value in values:
-            kinds.setdefault((value.dtype, value.ndim), []).append(value)
-        values = [
-            pick(alike, key=lambda value: value.shape[axis : axis + 1])
-            for (_, rank), alike in kinds.items()
-            for axis in range(rank or 1)
-            for pick in (min, max)
-        ]
+    if _one_kind(values):
+        by_axis = [{value.shape[axis] for value in values} for axis in range(values[0].ndim)]
+        return Spec(values[0].dtype, [found.pop() if len(found) == 1 else Dim() for found in by_axis])
     specs = [spec_of(value) for value in values] or [Spec("float64[?]")]
     # An empty list has no dtype of its own, though NumPy says float64.
     typed = [spec for spec, value in zip(specs, values, strict=False) if not _is_empty_list(value)] or specs
@@ -81,7 +74,8 @@ def to_column(values: Sequence[Any], spec: Spec) -> Column:
         return empty_column(spec)
     if spec.is_nested:
         return _nested_column(values, spec)
-    column = stack([_fitted(value, spec, row) for row, value in enumerate(values)])
+    fit = _one_kind(values) == (spec.dtype, spec.rank)
+    column = stack(values if fit else [_fitted(value, spec, row) for row, value in enumerate(values)])
     if spec.is_bytes:
         column.items = strings_column(column.values.reshape(-1).tolist())
         column.values = np.arange(column.values.size).reshape(column.values.shape)
@@ -153,6 +147,14 @@ def _fitted(value: Any, spec: Spec, row: int) -> np.ndarray:
             return array.astype(spec.dtype)
     advice = f"Convert it to {dtype_name(spec.dtype)}, or declare the spec that it has."
     raise GuardError(f"expected {spec}, but got {spec_of(array)}.", advice, row=row)
+
+
+def _one_kind(values: Sequence[Any]) -> tuple[np.dtype, int] | None:
+    """The dtype and rank that `values` share, if all are plain arrays of numbers: the usual, quick case."""
+    if set(map(type, values)) != {np.ndarray}:
+        return None
+    first, *others = set(map(attrgetter("dtype", "ndim"), values))
+    return first if first[0].kind in "biufc" and not others else None
 
 
 def _is_like(found: Spec, wanted: Spec) -> bool:

@@ -180,12 +180,12 @@ class Unbatch(RowWise):
 
         def elements(request: Request) -> Chunk:
             parents, inside = np.divmod(request.positions, self._length)
-            distinct, which = np.unique(np.column_stack([parents, request.laps]), axis=0, return_inverse=True)
+            distinct, which = _distinct(np.column_stack([parents, request.laps]))
             if len(distinct) <= 2:
                 whole = Chunk.concatenate([parent(*key) for key in distinct.tolist()])
             else:
                 whole = read_parents(Request(*distinct.T.copy()))
-            return whole.take(which.reshape(-1) * self._length + inside)
+            return whole.take(which * self._length + inside)
 
         return elements
 
@@ -209,3 +209,12 @@ class Unbatch(RowWise):
             return Chunk(columns | opened, chunk.places.take(np.arange(chunk.rows).repeat(lengths)))
 
         return demand.leaves or frozenset({0}), transform
+
+
+def _distinct(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique(pairs, axis=0, return_inverse=True)`, which is slow and holds the GIL."""
+    order = np.lexsort(pairs.T[::-1])
+    ordered, which = pairs[order], np.empty(len(pairs), np.int64)
+    is_new = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
+    which[order] = is_new.cumsum() - 1
+    return ordered[is_new], which

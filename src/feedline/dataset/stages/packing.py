@@ -1,14 +1,14 @@
 """Several short sequences to a row of fixed length."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from feedline.core import arguments, buffers, tree
-from feedline.core.chunk import Chunk
+from feedline.core.chunk import Chunk, Places
 from feedline.core.column import Column, DenseColumn, RaggedColumn, copy_runs
 from feedline.core.errors import ArgumentError, GuardError, ShapeError
 from feedline.core.kernel import kernel
@@ -16,8 +16,10 @@ from feedline.core.spec import Spec
 from feedline.dataset.stages.collation import with_key
 from feedline.dataset.stages.rowwise import RowWise, Transform
 from feedline.runtime.order import Request
-from feedline.runtime.parts import Part, resized
+from feedline.runtime.parts import Part
 from feedline.runtime.stage import Demand, Stage
+
+Placed: TypeAlias = tuple[Chunk, np.ndarray]  # Sequences, and the row that each goes to.
 
 # Sequences are gathered until they would fill this many rows, and are then packed together. Only the last
 # row of such a window is much short of full.
@@ -57,22 +59,40 @@ class Pack(Stage):
         self.follow_data()
 
     def stream(self, demand: Demand) -> Iterator[Part]:
-        return resized(lambda wanted: self._windows(demand), demand.rows)
+        """Each part has just the rows that are wanted, so that tokens are copied once."""
+        placed: list[Placed] = []
+        made = given = 0
+        failure = None
+        try:
+            for chunks, lengths in self._windows(demand):
+                rows = made + self._rows_of(lengths)
+                edges = np.cumsum([chunk.rows for chunk in chunks])
+                placed += zip(chunks, np.split(rows, edges[:-1]), strict=True)
+                made = int(rows.max()) + 1
+                while made - given >= (wanted := demand.rows()):
+                    yield Part(wanted, functools.partial(self._read, demand, tuple(placed), given))
+                    given += wanted
+                    placed = [(chunk, rows) for chunk, rows in placed if rows.max() >= given]
+        except Exception as error:  # The rows before it come first.
+            failure = error
+        if made > given:
+            yield Part(made - given, functools.partial(self._read, demand, placed, given))
+        if failure:
+            raise failure
 
-    def _windows(self, demand: Demand) -> Iterator[Part]:
-        held: list[Part] = []
+    def _windows(self, demand: Demand) -> Iterator[tuple[list[Chunk], np.ndarray]]:
+        """The sequences that are packed together, and their lengths."""
+        held: list[Chunk] = []
         lengths = np.empty((0, len(self._keys)), np.int64)
         for chunk in self._fitted.chunks(replace(demand, leaves=self.input.all_leaves), self.account):
-            held.append(Part.holding(chunk))
             lengths = np.concatenate([lengths, _lengths(chunk)])
             while size := self._window_size(lengths):
-                waiting = Part.joining(held)
-                yield self._packed(demand, waiting.pick(range(size)), lengths[:size])
-                # What is left over lies in the newest chunk. Joining it alone lets the older ones go.
-                lengths = lengths[size:]
-                held = [Part.holding(chunk).pick(range(chunk.rows - len(lengths), chunk.rows))]
-        if len(lengths):
-            yield self._packed(demand, Part.joining(held), lengths)
+                cut = chunk.rows - (len(lengths) - size)  # A window ends in the newest chunk.
+                yield [*held, chunk.take(slice(cut))], lengths[:size]
+                held, chunk, lengths = [], chunk.take(slice(cut, None)), lengths[size:]
+            held += [chunk] * bool(chunk.rows)
+        if held:
+            yield held, lengths
 
     def _window_size(self, lengths: np.ndarray) -> int:
         full = (lengths[:_WINDOW_SEQUENCES].cumsum(axis=0) >= _WINDOW_ROWS * self._room).any(axis=1)
@@ -80,33 +100,31 @@ class Pack(Stage):
             int(full.argmax()) + 1 if full.any() else _WINDOW_SEQUENCES * (len(lengths) >= _WINDOW_SEQUENCES)
         )
 
-    def _packed(self, demand: Demand, sequences: Part, lengths: np.ndarray) -> Part:
+    def _rows_of(self, lengths: np.ndarray) -> np.ndarray:
+        """The row of its window that each sequence goes to."""
         rows = np.empty(len(lengths), np.int64)
         longest_first = np.argsort(-(lengths / self._room).max(axis=1), kind="stable")
         _first_fit(rows, longest_first, lengths, np.tile(self._room, (len(lengths), 1)))
         # Rows come in the order of their earliest sequence, not from the longest sequences to the shortest.
         _, firsts, rows = np.unique(rows, return_index=True, return_inverse=True)
-        return Part(
-            len(firsts), functools.partial(self._read, demand, sequences, firsts.argsort().argsort()[rows])
-        )
+        return firsts.argsort().argsort()[rows]
 
-    def _read(self, demand: Demand, sequences: Part, rows: np.ndarray, which: np.ndarray) -> Chunk:
-        output_row = np.full(rows.max() + 1, -1)
-        output_row[which] = np.arange(len(which))
-        members = np.flatnonzero(output_row[rows] >= 0)
-        chunk, rows = sequences.read(members), output_row[rows[members]]
+    def _read(self, demand: Demand, placed: Sequence[Placed], first: int, which: np.ndarray) -> Chunk:
+        chunks, targets, which = [], [], first + which
+        for chunk, rows in placed:
+            found = which.searchsorted(rows)
+            if (members := np.flatnonzero(which.take(found, mode="clip") == rows)).size:
+                chunks.append(chunk.take(slice(None) if members.size == chunk.rows else members))
+                targets.append(found[members])
+        rows = np.concatenate(targets)
         columns: dict[int, Column] = {}
-        for leaf, room in enumerate(self._room.tolist()):
-            if wanted := {
-                number: self._sources[number][1]
-                for number in demand.leaves
-                if self._sources[number][0] == leaf
-            }:
-                made = _fill(chunk.columns[leaf].ragged(), rows, len(which), room)
-                columns |= {number: DenseColumn(made[_KINDS.index(kind)]) for number, kind in wanted.items()}
-        places = chunk.places.take(np.unique(rows, return_index=True)[1])
-        places.batched = True
-        return Chunk(columns, places)
+        for leaf in {self._sources[number][0] for number in demand.leaves}:
+            parts = [chunk.columns[leaf].ragged() for chunk in chunks]
+            for kind, values in zip(_KINDS, _fill(parts, rows, len(which), self._room[leaf]), strict=True):
+                columns[self._sources.index((leaf, kind))] = DenseColumn(values)
+        places = Places.concatenate([chunk.places for chunk in chunks])
+        places = replace(places.take(np.unique(rows, return_index=True)[1]), batched=True)
+        return Chunk(columns, places).keeping(demand.leaves)
 
 
 class _Fit(RowWise):
@@ -178,15 +196,18 @@ def _lengths(chunk: Chunk) -> np.ndarray:
     return np.column_stack([chunk.columns[leaf].shapes[:, 0] for leaf in sorted(chunk.columns)])
 
 
-def _fill(column: RaggedColumn, rows: np.ndarray, count: int, room: int) -> tuple[np.ndarray, ...]:
+def _fill(parts: list[RaggedColumn], rows: np.ndarray, count: int, room: int) -> tuple[np.ndarray, ...]:
     """The values, segment ids and positions of `count` rows, given the row that each sequence goes to."""
-    inner = column.shapes[0, 1:]
+    inner, lengths = parts[0].shapes[0, 1:], np.concatenate([part.shapes[:, 0] for part in parts])
     segments, positions = buffers.empty((count, room), np.int32), buffers.empty((count, room), np.int32)
     offsets = np.empty(len(rows), np.int64)
-    _number(segments, positions, offsets, rows, column.shapes[:, 0].copy(), np.zeros((count, 2), np.int64))
-    values = buffers.empty((count, room, *inner), column.values.dtype)
+    _number(segments, positions, offsets, rows, lengths, np.zeros((count, 2), np.int64))
+    values = buffers.empty((count, room, *inner), parts[0].values.dtype)
     values.fill(0)
-    copy_runs(values.reshape(-1), offsets * inner.prod(), column.values, column.starts, column.sizes)
+    offsets *= inner.prod()
+    for part in parts:
+        copy_runs(values.reshape(-1), offsets[: part.rows], part.values, part.starts, part.sizes)
+        offsets = offsets[part.rows :]
     return values, segments, positions
 
 
