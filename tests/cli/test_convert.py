@@ -138,7 +138,7 @@ def test_parquet(cli):
 
 def test_without_pyarrow(convert, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert "feedline[tables]" in convert("a.csv", "a\n1\n").err
+    assert "pip install pyarrow" in convert("a.csv", "a\n1\n").err
 
 
 def test_npz(cli):

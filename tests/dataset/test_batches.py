@@ -131,3 +131,59 @@ def test_packing_wastes_under_three_percent():
     tokens = np.concatenate([batch["ids"] for batch in ds.batch(256)])
     assert tokens.sum() == lengths.sum()
     assert tokens.mean() > 0.99
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_batch_far_larger_than_the_dataset_costs_only_its_elements(stream):
+    ds = fl.mix([fl.range(5).filter(lambda x: x >= 0)]) if stream else fl.range(5)
+    assert [batch.tolist() for batch in ds.batch(10**12)] == [[0, 1, 2, 3, 4]]
+    with pytest.raises(fl.ArgumentError, match="batch_size must be at most 1,000,000,000,000, not 1,180,"):
+        ds.batch(2**70)
+
+
+def test_unbatching_computes_each_batch_once():
+    seen = []
+
+    def note(batch):
+        seen.append(int(batch[0]))
+        return batch
+
+    ds = fl.range(70_000).batch(7, drop_remainder=True).map_python(note, "int64[7]").unbatch()
+    assert np.concatenate(list(ds.batch(100))).tolist() == list(range(70_000))
+    assert sorted(seen) == list(range(0, 70_000, 7))
+
+
+def test_packed_rows_come_before_an_error_upstream():
+    def rows():
+        yield from [{"ids": np.arange(4)}] * 300
+        raise OSError("gone")
+
+    given = []
+    with pytest.raises(fl.DataError, match="gone"):
+        given.extend(fl.from_generator(rows, {"ids": "int64[?]"}).pack(4))
+    assert len(given) == 256  # Two whole windows.
+
+
+def test_a_list_of_numbers_and_text_is_refused():
+    with pytest.raises(fl.ArgumentError, match=r"\[1, 'a'\] is not an array"):
+        fl.from_arrays([1, "a"])
+
+
+def test_an_endless_repeat_of_nothing_has_no_first_element():
+    with pytest.raises(IndexError, match="no element 0 in a dataset of 0"):
+        fl.range(0).repeat()[0]
+
+
+def test_a_sequence_may_refill_one_buffer():
+    class Refilling:
+        buffer = np.zeros(2, np.int64)
+
+        def __len__(self):
+            return 50
+
+        def __getitem__(self, index):
+            self.buffer[:] = index
+            return self.buffer
+
+    ds = fl.from_sequence(Refilling()).with_options(threads=1)
+    assert ds.batch(50).first()[:, 0].tolist() == list(range(50))

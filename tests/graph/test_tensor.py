@@ -23,6 +23,7 @@ def assign(x):
         (lambda x: np.zeros(x.shape), r"fl\.full"),
         (len, r"x\.shape\[0\]"),
         (lambda x: list(x[0]), "is a scalar"),
+        (lambda x: x.sum(dim=0), r"this call of np\.sum.*'dim'"),
         (lambda x: x.tolist(), r"x\.tolist\(\)"),
         (assign, r"cannot assign.*np\.where"),
         (lambda x: x.sort(), r"x = np\.sort\(x\)"),

@@ -125,3 +125,10 @@ def test_a_real_predicate_calls_one_branch():
 def test_bad_arguments(fn, message):
     with pytest.raises(fl.FeedlineError, match=message):
         spec_of(fn, "int64[3]")
+
+
+def test_a_branch_that_wants_operands_says_how_to_give_them():
+    with pytest.raises(
+        fl.ArgumentError, match=r"(?s)cond has 0 operands, but if_true takes \(v\).*lambda: x"
+    ):
+        spec_of(lambda x: fl.cond(x > 0, lambda v: v, lambda v: -v), "int64[]")

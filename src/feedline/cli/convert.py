@@ -142,9 +142,7 @@ def _check_options(reading: Reading, kind: str) -> None:
 
 def _read(kind: str, paths: list[str], reading: Reading) -> Source:
     if kind in _TABLES and not importlib.util.find_spec("pyarrow"):
-        raise fl.FeedlineError(
-            "tables are read by pyarrow, which is not installed.", "pip install 'feedline[tables]'"
-        )
+        raise fl.FeedlineError("tables are read by pyarrow, which is not installed.", "pip install pyarrow")
     with terminal.progress("Reading"):
         return importlib.import_module(f"feedline.cli.converting.{kind}").read(paths, reading)
 

@@ -100,23 +100,28 @@ def check_callable(fn: Any, verb: str, spec: Tree, count: int = 1) -> None:
     """Raise unless `fn` can be called with `count` arguments, of which the first is the element."""
     if not callable(fn):
         raise ArgumentError(f"{verb} takes a function, not {fn!r}.", f"Pass it uncalled: ds.{verb}(fn)")
-    try:
-        signature = inspect.signature(fn)
-    except ValueError:  # Some built-in functions do not tell.
-        return
-    try:
-        signature.bind(*range(count))
-    except TypeError:
+    if not accepts(fn, count):
         name = getattr(fn, "__name__", "the function")
         inside = (
             f"example[{next(iter(spec))!r}]" if isinstance(spec, dict) and spec else "image, label = example"
         )
         passed = "one argument, the whole element" if count == 1 else "the element and a random generator"
         raise TraceError(
-            f"{verb} calls its function with {passed}, but {name} takes {signature}.",
+            f"{verb} calls its function with {passed}, but {name} takes {inspect.signature(fn)}.",
             f"The element is {spec}.\n"
             f"Write def fn(example{', rng' * (count > 1)}), and take it apart inside: {inside}",
-        ) from None
+        )
+
+
+def accepts(fn: Callable[..., Any], count: int) -> bool:
+    """Whether `fn` can be called with `count` arguments."""
+    try:
+        inspect.signature(fn).bind(*range(count))
+    except ValueError:  # Some built-in functions do not tell.
+        pass
+    except TypeError:
+        return False
+    return True
 
 
 def as_results(returned: Any, verb: str) -> Tree:

@@ -150,7 +150,7 @@ class Tensor(Operand):
             return super().__getattr__(name)
         if name in ("sort", "resize", "fill", "put") or getattr(np, name, None) not in IMPLEMENTATIONS:
             raise unsupported(f"the method x.{name}()", "Write x = np.sort(x)." if name == "sort" else "")
-        return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        return lambda *args, **kwargs: self.__array_function__(getattr(np, name), (), (self, *args), kwargs)
 
     @public
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """Branches that each element chooses for itself. A branch is a program that runs on its own rows alone."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +14,9 @@ from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError, public
 from feedline.core.merge import check_structure, either
 from feedline.core.spec import Spec
+from feedline.core.text import counted
 from feedline.core.tree import Tree
-from feedline.graph.function import as_results
+from feedline.graph.function import accepts, as_results
 from feedline.graph.node import Constant, Input, Node, next_serial
 from feedline.graph.op import Op
 from feedline.graph.program import Program, rewrite
@@ -78,7 +80,7 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     choice = _scalar(
         "pred", pred, "biuf", "Reduce it with x.any() or x.all(), or choose values with np.where."
     )
-    functions = _functions("cond", {"if_true": if_true, "if_false": if_false})
+    functions = _functions("cond", {"if_true": if_true, "if_false": if_false}, operands)
     if not isinstance(choice, Tensor):
         return (if_true if choice else if_false)(*operands)
     return _switch("cond", choice == 0, functions, operands)
@@ -96,7 +98,7 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
     if not isinstance(branches, list | tuple) or not branches:
         raise ArgumentError(f"switch takes a list of functions, not {branches!r}.")
     choice = _scalar("index", index, "biu", "Convert it: x.astype('int64')")
-    functions = _functions("switch", {f"branch {number}": fn for number, fn in enumerate(branches)})
+    functions = _functions("switch", {f"branch {number}": fn for number, fn in enumerate(branches)}, operands)
     if isinstance(choice, Tensor):
         return _switch("switch", choice, functions, operands)
     if not 0 <= choice < len(branches):
@@ -206,13 +208,20 @@ def _scalar(name: str, value: Any, kinds: str, advice: str) -> Any:
     return value
 
 
-def _functions(verb: str, functions: dict[str, Any]) -> dict[str, Callable[..., Any]]:
+def _functions(
+    verb: str, functions: dict[str, Any], operands: Sequence[Any]
+) -> dict[str, Callable[..., Any]]:
     for name, fn in functions.items():
         if not callable(fn):
             advice = (
                 "Wrap it, as in lambda: x + 1. To choose between values, write np.where(condition, a, b)."
             )
             raise ArgumentError(f"{verb} takes functions, but {name} is {fn!r}.", advice)
+        if not accepts(fn, len(operands)):
+            raise ArgumentError(
+                f"{verb} has {counted(len(operands), 'operand')}, but {name} takes {inspect.signature(fn)}.",
+                f"Give the operands after the functions, as in fl.{verb}(..., x), or write lambda: x + 1.",
+            )
     return functions
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from feedline.core.chunk import Chunk
 
 ENDLESS = 1 << 62  # Stands for the length of what never ends.
+_MOST_WANTED = 1 << 20  # A stream may lay out all the rows that it is asked for, though it has fewer.
 
 
 @dataclass(slots=True)
@@ -89,7 +90,7 @@ class Tap:
             if self._part is None or self._used == self._part.rows:
                 if rows <= slack:
                     break
-                self._missing[0] = rows
+                self._missing[0] = min(rows, _MOST_WANTED)
                 try:
                     self._part, self._used = next(self._parts, None), 0
                 except Exception as error:

@@ -20,6 +20,7 @@ from feedline.runtime.order import Request
 from feedline.runtime.parts import ENDLESS, Part
 from feedline.runtime.stage import Demand, Read, Stage
 
+_LARGEST = 10**12
 _PARENTS_KEPT = 4
 
 
@@ -36,6 +37,8 @@ class Batch(Stage):
         collation_for: Callable[[Size, int], Collation],
     ) -> None:
         self._size = arguments.integer("batch_size", size, minimum=1)
+        if self._size > _LARGEST:
+            raise ArgumentError(f"batch_size must be at most {_LARGEST:,}, not {self._size:,}.")
         self._drop, self._pad = arguments.flag("drop_remainder", drop), arguments.flag("pad_remainder", pad)
         if self._drop and self._pad:
             raise ArgumentError("drop_remainder and pad_remainder cannot both be set.", "Choose one.")
@@ -102,7 +105,8 @@ class Batch(Stage):
         """Those batches of an input of `total` elements. A rank's share leaves the other rows uncomputed."""
         rank, ranks = demand.share or (0, 1)
         width = self._size // ranks
-        rows = np.add.outer(numbers * self._size + rank * width, np.arange(width))
+        inside = np.arange(width if self._pad else min(width, total))  # A batch may exceed the whole dataset.
+        rows = np.add.outer(numbers * self._size + rank * width, inside)
         counts, real = np.full(len(numbers), width), None
         if (int(numbers.max()) + 1) * self._size > total:
             real = rows < total

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from feedline.core.errors import DataError
 from feedline.formats.records import faults
 
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+_DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
 _STAMPS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "mtime", "created")
 
 
@@ -96,8 +96,8 @@ class RemoteStore:
         try:
             self.fs = fsspec.url_to_fs(url, **options)[0]
         except (ImportError, ValueError) as error:
-            extra = _EXTRAS.get(url.partition(":")[0]) if isinstance(error, ImportError) else None
-            advice = f"Install its driver: pip install 'feedline[{extra}]'" if extra else ""
+            driver = _DRIVERS.get(url.partition(":")[0]) if isinstance(error, ImportError) else None
+            advice = f"Install its driver: pip install {driver}" if driver else ""
             raise DataError(f"cannot open this URL: {faults.reason(error)}.", advice, path=url) from error
 
     def inner(self, url: str) -> str:
