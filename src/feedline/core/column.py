@@ -9,7 +9,7 @@ then row numbers in `items`, so that whatever moves numbers around moves these t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -176,7 +176,8 @@ def stack(arrays: Sequence[np.ndarray], items: Column | None = None) -> Column:
     if dtype.hasobject or arrays[0].nbytes > 1 << 16:
         values = np.concatenate(arrays, axis=None)
     else:  # NumPy would give up the GIL for each array, and taking it back costs more than the copy.
-        values = np.frombuffer(bytearray().join(map(np.ascontiguousarray, arrays)), dtype)
+        contiguous: list[Any] = [*map(np.ascontiguousarray, arrays)]
+        values = np.frombuffer(bytearray().join(contiguous), dtype)
     if shapes.count(shapes[0]) == len(shapes):
         return DenseColumn(values.reshape(len(arrays), *shapes[0]), items)
     return RaggedColumn.of(values, np.array(shapes, np.int64), items)

@@ -113,8 +113,10 @@ def _nested_column(values: Sequence[Any], spec: Spec) -> Column:
         try:
             if isinstance(value, bytes | str) or not np.iterable(value):
                 raise GuardError(f"expected {spec}, but got {spec_of(value)}.")
-            ready = isinstance(value, Ragged) and _is_like(value.row_spec, inner)
-            parts.append(value.column if ready else to_column(list(value), inner))
+            if isinstance(value, Ragged) and _is_like(value.row_spec, inner):
+                parts.append(value.column)
+            else:
+                parts.append(to_column(list(value), inner))
         except GuardError as error:
             error.row = row
             raise
