@@ -10,7 +10,7 @@ demo: .venv/.runtime
 test: lint docs
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-test-slow: .venv/.dev
+test-slow: .venv/.full
 	$(BIN)/pytest -q -m slow --timeout 3600
 
 lint: .venv/.dev
@@ -22,7 +22,7 @@ lint: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
 
-bench: .venv/.dev .venv-dali/.ready
+bench: .venv/.full .venv-dali/.ready
 	$(BIN)/python -m benchmarks $(WORKLOADS)
 
 soak: .venv/.dev
@@ -42,6 +42,10 @@ clean:
 .venv/.dev: .venv/.runtime
 	$(BIN)/pip install --quiet "pip>=25.1"
 	$(BIN)/pip install --quiet --no-compile --group dev
+	touch $@
+
+.venv/.full: .venv/.dev
+	$(BIN)/pip install --quiet --no-compile --group full
 	touch $@
 
 # DALI pins its own dependencies. Where it does not install, the benchmarks report it as missing.

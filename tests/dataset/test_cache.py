@@ -135,6 +135,7 @@ def test_it_is_never_stale(tmp_path, verb):
     assert len(list((tmp_path / "cache").glob("*/manifest.json"))) == 1 + len(changes)
 
 
+@pytest.mark.slow
 def test_ranks_that_share_a_cache_fill_it_once(tmp_path):
     script = """
         import feedline as fl

@@ -85,6 +85,7 @@ def test_a_wrong_sharding_is_refused(jax):
         numbers().to_jax("data")
 
 
+@pytest.mark.slow
 def test_two_processes_of_two_devices(jax):
     if socket.gethostbyname(socket.gethostname()).partition(".")[0] != "127":
         pytest.skip("JAX's gloo listens on the host name's address, which here is not loopback")

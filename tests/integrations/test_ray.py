@@ -11,7 +11,7 @@ from feedline.core import tree
 from feedline.core.storage import cache_folder
 from tests.scenarios import pipelines
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,6 @@ def test_it_splits_among_trainers(ray):
     assert sorted(n for part in parts for batch in part for n in batch["id"]) == list(range(40))
 
 
-@pytest.mark.slow
 def test_it_feeds_ray_train(ray, tmp_path):
     from ray.train import RunConfig, ScalingConfig, get_context, get_dataset_shard
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer

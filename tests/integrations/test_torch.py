@@ -77,7 +77,10 @@ def test_it_has_its_own_epochs_and_state():
         assert [lists(other), lists(other)] == [expected[2][1:], expected[3]]
 
 
-@pytest.mark.parametrize(("start", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
+@pytest.mark.parametrize(
+    ("start", "persistent"),
+    [("fork", False), ("fork", True), pytest.param("spawn", True, marks=pytest.mark.slow)],
+)
 def test_workers_give_the_same_epochs(start, persistent):
     feed, expected = numbers().to_torch(), epochs(numbers(), 8)
     loader = DataLoader(
@@ -107,6 +110,7 @@ def test_freshly_spawned_workers_move_on():
     assert [lists(loader), lists(loader)] == epochs(numbers(), 2)
 
 
+@pytest.mark.slow
 def test_workers_on_a_stream_and_in_changing_numbers():
     ds = fl.range(50).filter(lambda x: x % 3 > 0).shuffle(8).batch(4)
     feed = ds.to_torch()
@@ -181,6 +185,7 @@ def fit(tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("every", "step"), [(None, 8), (1, 3), (1, 8), (1, 11)])
+@pytest.mark.slow
 def test_lightning_resumes(fit, every, step):
     expected = epochs(numbers(), 3)
     assert fit(numbers().to_torch(), every=every) == expected
@@ -189,6 +194,7 @@ def test_lightning_resumes(fit, every, step):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_lightning_with_unfinished_epochs_streams_and_workers(fit, tmp_path):
     ds = fl.range(32).shuffle().batch(4, drop_remainder=True).distribute(1, 2)
     assert fit(ds.to_torch(), ds.to_torch(), limit_train_batches=3) == [each[:3] for each in epochs(ds, 3)]
@@ -208,6 +214,7 @@ def accelerator(monkeypatch):
         yield accelerate.Accelerator(cpu=True)
 
 
+@pytest.mark.slow
 def test_accelerate_checkpoints_it(accelerator, tmp_path):
     feed, expected = numbers().to_torch(accelerator.device), epochs(numbers(), 2)
     assert accelerator.prepare(feed) is feed
@@ -220,6 +227,7 @@ def test_accelerate_checkpoints_it(accelerator, tmp_path):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.slow
 def test_accelerate_prepares_a_dataloader_of_it(accelerator, workers):
     loader = accelerator.prepare(DataLoader(numbers().to_torch(), None, num_workers=workers))
     assert [lists(loader), lists(loader)] == epochs(numbers(), 2)

@@ -30,6 +30,7 @@ def numbers_from(ranks):
     return sorted(map(int, " ".join(outputs).split()))
 
 
+@pytest.mark.slow
 def test_eight_ranks_start_together_on_empty_caches(tmp_path):
     fl.write_tfrecords(tmp_path / "data" / "x", ({"x": x} for x in range(640)), shards=4, compression="gzip")
     env = os.environ | {"FEEDLINE_CACHE": str(tmp_path / "cache")}
@@ -38,6 +39,7 @@ def test_eight_ranks_start_together_on_empty_caches(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it drops root's capabilities as Linux does")
+@pytest.mark.slow
 def test_a_read_only_home_and_install():
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)

@@ -317,6 +317,7 @@ def test_full_disk_write(tmp_path):
         fl.write_tfrecords(tmp_path / "a.tfrecords", [{"data": bytes(10_000)}] * 500, shards=2)
 
 
+@pytest.mark.slow
 def test_many_shards(tmp_path):
     for number in range(5000):
         write(tmp_path / f"a-{number:05}-of-05000", [b"%d" % number, b"-%d" % number])

@@ -33,6 +33,7 @@ def test_checksums_at_every_length_and_alignment():
         assert kernel_crc(part) == crc32c(part.tobytes()), size
 
 
+@pytest.mark.slow
 def test_other_cpus_get_the_portable_path_with_the_same_results():
     code = f"""
         from tests.formats.records.test_framing import crc, kernel_crc

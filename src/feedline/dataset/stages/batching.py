@@ -169,7 +169,7 @@ class Unbatch(RowWise):
         )
 
     def _elements(self, read_parents: Read) -> Read:
-        """Tasks that are smaller than a parent share it. Otherwise each would compute all of it again."""
+        """Tasks that meet inside a parent share it. Otherwise each would compute all of it again."""
 
         @functools.lru_cache(_PARENTS_KEPT)
         def slot(position: int, lap: int) -> tuple[threading.Lock, list[Chunk]]:
@@ -187,6 +187,10 @@ class Unbatch(RowWise):
             distinct, which = _distinct(np.column_stack([parents, request.laps]))
             if len(distinct) <= 2:
                 whole = Chunk.concatenate([parent(*key) for key in distinct.tolist()])
+            elif (inside[0] or inside[-1] < self._length - 1) and (np.diff(request.positions) == 1).all():
+                first, last = distinct[[0, -1]].tolist()
+                pieces = parent(*first), read_parents(Request(*distinct[1:-1].T.copy())), parent(*last)
+                whole = Chunk.concatenate(pieces)
             else:
                 whole = read_parents(Request(*distinct.T.copy()))
             return whole.take(which * self._length + inside)
