@@ -187,3 +187,19 @@ def test_a_sequence_may_refill_one_buffer():
 
     ds = fl.from_sequence(Refilling()).with_options(threads=1)
     assert ds.batch(50).first()[:, 0].tolist() == list(range(50))
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_buffered_shuffle_gives_all_that_was_due_before_an_error(threads):
+    def numbers():
+        yield from range(5000)
+        raise OSError("gone")
+
+    given = []
+    with pytest.raises(fl.DataError, match="gone"):
+        given.extend(fl.from_generator(numbers, "int64[]").shuffle(100).with_options(threads=threads))
+    assert len(set(given)) == len(given) == 4900
+
+
+def test_skipping_after_unbatch_seeks():
+    assert fl.range(64).batch(8, drop_remainder=True).unbatch().repeat().skip(64 * 10**12 + 5).first() == 5

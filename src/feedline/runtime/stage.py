@@ -56,6 +56,7 @@ class Stage:
 
     splits = False  # It honours `Demand.share`.
     scrambles = False  # It honours `Demand.scramble`, or passes it on.
+    cuts_parts = False  # Its own `stream` gives the best parts, even with random access.
     varies = False  # It gives something else in each epoch.
     reorders = False  # It gives its elements in other positions in each epoch.
     sees_all = False  # It computes every element, whichever of them are wanted downstream.
@@ -122,7 +123,7 @@ class Stage:
     def parts(self, demand: Demand) -> Parts:
         if demand.scramble and self.seeks_cheaply and not self.endless:
             yield from self._by_position(demand, range(ENDLESS))
-        elif self.streams or (demand.scramble and self.scrambles):
+        elif self.streams or self.cuts_parts or (demand.scramble and self.scrambles):
             meter = demand.run.meter
             stream = self.stream(demand if self.scrambles else replace(demand, scramble=None))
             for part in meter.timed_steps(self.account, iter(stream)):

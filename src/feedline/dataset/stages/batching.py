@@ -123,6 +123,8 @@ class Batch(Stage):
 
 
 class Unbatch(RowWise):
+    cuts_parts = True  # They end where parents do, so tasks seldom wait for each other's.
+
     def __init__(self, source: Stage) -> None:
         named = dict(zip(tree.names(source.spec), tree.leaves(source.spec), strict=True))
         for name, spec in named.items():
@@ -142,7 +144,6 @@ class Unbatch(RowWise):
         self._named, self.batches = named, False
         lengths = {spec.shape[0] for spec in named.values()}
         self._length = length if len(lengths) == 1 and isinstance(length := lengths.pop(), int) else 0
-        self.streams = True  # Its parts then end where parents do, so that no parent is computed twice.
         if self.changes_count:
             self.follow_data()
 

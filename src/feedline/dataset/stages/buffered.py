@@ -37,23 +37,37 @@ class BufferedShuffle(Stage):
         window, drawn = _Window(), 0
         waiting: list[Chunk] = []
         rows, pools = 0, 1
-        for chunk in arrivals:
-            pools = _POOLS if chunk.nbytes > _LARGE_ROW * chunk.rows else 1
-            # Adding to the window moves rows, so that waits until the arrivals are worth it.
-            worth = self._buffer // (2 if pools == 1 else pools // 4)
-            while chunk.rows:
-                # Just the rows that are wanted go out together, so that the reader need not join them.
-                missing = max(1, self._buffer + (1 if self.live else max(worth, demand.rows())) - rows)
-                waiting.append(chunk.take(slice(missing)))
-                rows, chunk = rows + waiting[-1].rows, chunk.take(slice(missing, None))
-                if waiting[-1].rows == missing:
-                    window.add(waiting, pools)
-                    out = rows - self._buffer
-                    yield window.give(_order(rows, self._buffer, key, drawn, drain=False), out)
-                    waiting, rows, drawn = [], self._buffer, drawn + out
-        if rows:
+
+        def release(*, drain: bool = False) -> Part:
+            nonlocal waiting, rows, drawn
+            out = rows if drain else rows - self._buffer
             window.add(waiting, pools)
-            yield window.give(_order(rows, self._buffer, key, drawn, drain=True), rows)
+            part = window.give(_order(rows, self._buffer, key, drawn, drain=drain), out)
+            waiting, rows, drawn = [], rows - out, drawn + out
+            return part
+
+        try:
+            for chunk in arrivals:
+                row_bytes = max(1, chunk.nbytes // max(1, chunk.rows))
+                pools = _POOLS if row_bytes > _LARGE_ROW else 1
+                while chunk.rows:
+                    missing = max(1, self._buffer + self._together(demand, pools, row_bytes) - rows)
+                    waiting.append(chunk.take(slice(missing)))
+                    rows, chunk = rows + waiting[-1].rows, chunk.take(slice(missing, None))
+                    if waiting[-1].rows == missing:
+                        yield release()
+        except Exception:
+            if rows > self._buffer:  # The rows that were due before the error come first.
+                yield release()
+            raise
+        if rows:
+            yield release(drain=True)
+
+    def _together(self, demand: Demand, pools: int, row_bytes: int) -> int:
+        """How many rows go out at once: enough to be worth moving the window, and what the reader wants."""
+        worth = self._buffer // (2 if pools == 1 else pools // 4)
+        wanted = min(demand.rows(), demand.run.options.memory // 8 // row_bytes)
+        return 1 if self.live else max(1, worth, wanted)
 
 
 class _Window:

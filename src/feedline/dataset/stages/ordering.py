@@ -67,10 +67,6 @@ class Shuffle(Reorder):
         self.varies = self.reorders = reshuffle
         self.random_stages += 1
 
-    @property
-    def seeks_cheaply(self) -> bool:
-        return True  # Whatever random access costs, any reader of a shuffle pays it.
-
     def source_of(self, request: Request, epoch: int) -> Request:
         chosen_by = request if self.varies else Request.of(request.positions)
         key = self.key(self._seed, epoch if self.varies else None)
