@@ -61,3 +61,31 @@ def test_a_read_only_home_and_install():
             range(640)
         )
         assert sorted(root.rglob("*")) == before
+
+
+FORKING = """
+import os, threading, time, feedline as fl
+from numba.core.compiler_lock import global_compiler_lock
+fl.read_records("data").first()  # The child's kernels will share parts with these.
+threading.Thread(target=fl.range(9).shuffle().first).start()
+while not str(global_compiler_lock._lock).startswith("<locked"):
+    time.sleep(0.001)
+if not os.fork():
+    print(sum(x["x"] for x in fl.read_tfrecords("data", {"x": "int64[]"}).shuffle()), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.slow
+def test_a_child_compiles_though_it_was_forked_while_a_thread_did(tmp_path):
+    fl.write_tfrecords(tmp_path / "data" / "x", ({"x": x} for x in range(10)))
+    env = os.environ | {"FEEDLINE_CACHE": str(tmp_path / "cache")}
+    command = [sys.executable, "-c", FORKING]
+    assert subprocess.check_output(command, cwd=tmp_path, env=env, text=True, timeout=280) == "45\n"
+
+
+def test_disabling_numba_is_explained():
+    command = [sys.executable, "-c", "import feedline as fl; fl.range(9).shuffle().first()"]
+    result = subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True)
+    assert b"Unset NUMBA_DISABLE_JIT" in result.stderr

@@ -7,18 +7,17 @@ for each CPU and version of the sources, under a file lock, and not at all where
 import contextlib
 import functools
 import hashlib
+import os
 import re
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from feedline.core.errors import FeedlineError
 from feedline.core.storage import cache_folder
 
 _HOLDS_KERNELS = re.compile(rb"import (?:.*kernel|.*intrinsic|.*routine|.*Lanes|numba)|core\.simd")
-
-_building = threading.RLock()
 
 
 class Kernel:
@@ -28,14 +27,17 @@ class Kernel:
         functools.update_wrapper(self, function)
         self.function = function
         self.options = options
+        self._built: Any = None
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)
 
-    @functools.cached_property
+    @property
     def compiled(self) -> Any:
-        with _building:
-            return self.__dict__.get("compiled") or self._build()
+        if self._built is None:
+            with _compiler_lock():
+                self._built = self._built or self._build()
+        return self._built
 
     @property
     def _numba_type_(self) -> Any:
@@ -108,10 +110,22 @@ def cpu_features() -> frozenset[str]:
     return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
 
 
+@functools.cache
+def _compiler_lock() -> Any:
+    """Numba's own lock. A fork waits for it, or the child would find it held by a thread that is gone."""
+    import filelock  # noqa: F401  Its own hooks for a fork must be registered before ours.
+    from numba import config
+    from numba.core.compiler_lock import global_compiler_lock as lock
+
+    if config.DISABLE_JIT:
+        raise FeedlineError("feedline's kernels cannot run uncompiled.", "Unset NUMBA_DISABLE_JIT.")
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
 def _cache_in(folder: Path, dispatcher: Any) -> None:
     import filelock
     from numba import config
-    from numba.core.compiler_lock import global_compiler_lock
 
     # Numba takes the folder from its global settings when caching is turned on, and keeps it.
     before, config.CACHE_DIR = config.CACHE_DIR, str(folder)
@@ -121,13 +135,13 @@ def _cache_in(folder: Path, dispatcher: Any) -> None:
         config.CACHE_DIR = before
     compile_or_load, cache = dispatcher.compile, dispatcher._cache
     load, save = cache.load_overload, cache.save_overload
-    lock = filelock.FileLock(folder / f"{dispatcher.py_func.__module__}.{dispatcher.__name__}.lock")
+    lock_file = folder / f"{dispatcher.py_func.__module__}.{dispatcher.__name__}.lock"
 
     def compile_once(signature: Any) -> Any:
         # Ranks start together: one compiles, and the others wait and load its result.
-        with global_compiler_lock, contextlib.ExitStack() as held:
+        with _compiler_lock(), contextlib.ExitStack() as held:
             with contextlib.suppress(OSError, NotImplementedError):
-                held.enter_context(lock)
+                held.enter_context(filelock.FileLock(lock_file))  # A kept one would not survive a fork.
             return compile_or_load(signature)
 
     def load_if_whole(*args: Any) -> Any:
@@ -152,7 +166,10 @@ def _version() -> str:
     """A digest of all that machine code depends on. Numba itself misses changes in what a kernel calls."""
     import numba
 
-    settings = (numba.__version__, sys.version, numba.config.BOUNDSCHECK, sorted(cpu_features()))
+    options = [
+        getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE")
+    ]
+    settings = (numba.__version__, sys.version, options, sorted(cpu_features()))
     digest = hashlib.sha256(repr(settings).encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         if _HOLDS_KERNELS.search(source := path.read_bytes()):

@@ -218,3 +218,13 @@ def test_wrong_arguments():
         decode(encoded(), dtype="float32")
     with pytest.raises(ShapeError, match=r"takes the bytes of an image file, not uint8\[37, 52, 4\]"):
         decode(PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("options", "marker"), [({"progressive": True}, b"\xff\xc4"), ({"restart_marker_rows": 1}, b"\xff\xd1")]
+)
+def test_data_left_over_inside_a_jpeg_is_refused(options, marker):
+    data = encoded(**options)
+    at = data.rindex(marker)
+    with pytest.raises(DataError, match=r"JPEG is damaged.*extraneous bytes"):
+        decode(data[:at] + bytes(range(1, 60)) + data[at:])

@@ -24,8 +24,10 @@ _SIGNATURES = {
 }
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SKIP = 'To drop such records and go on, pass on_error="skip" to the source.'
-# What libjpeg says when it would make pixels up. Its other warnings are about quirks that lose nothing.
+# What libjpeg says when it would make pixels up. Its other warnings are also given for harmless quirks.
 _LOST_PIXELS = re.compile("premature end|bad (huffman|arithmetic) code|instead of RST|progression", re.I)
+# Past the header, bytes left over before another scan or restart mean that the decoder has lost its place.
+_LOST_PLACE = re.compile("extraneous bytes before marker 0x(d[0-7]|c4|da)")
 _END_OF_IMAGE = b"\xff\xd9"
 _ORIENTATION = 0x0112
 
@@ -130,7 +132,7 @@ def _jpeg(data: bytes, channels: int) -> np.ndarray:
     try:
         pixels = simplejpeg.decode_jpeg(data, strict=True)
     except ValueError as error:
-        if _LOST_PIXELS.search(str(error)):
+        if _LOST_PIXELS.search(str(error)) or (_LOST_PLACE.search(str(error)) and _has_clean_header(data)):
             raise
         # That stopped it before it saw the rest. If the data is whole, more of it changes nothing.
         longer = data[:end].rstrip(b"\xff") + bytes(range(1, 128)) + data[end:]
@@ -140,6 +142,15 @@ def _jpeg(data: bytes, channels: int) -> np.ndarray:
     if image.mode == "CMYK":  # The two round the inks differently.
         return _converted(image, channels)
     return pixels if channels == 3 else _converted(Image.fromarray(pixels), channels)
+
+
+def _has_clean_header(data: bytes) -> bool:
+    import simplejpeg
+
+    try:
+        return bool(simplejpeg.decode_jpeg_header(data))
+    except ValueError:
+        return False
 
 
 def _check_chunks(data: bytes) -> None:
