@@ -187,7 +187,11 @@ def parts(data, wanted):
 def without_replaced_entries(payload):
     def last_entries(section):
         entries = [entry for each in parts(payload, section) for entry in parts(each, 1)]
-        return {[b"", *parts(entry, 1)][-1]: field(1, entry) for entry in entries}.values()
+        by_key = {[b"", *parts(entry, 1)][-1]: entry for entry in entries}
+        return [field(1, field(1, key), *beside_keys(entry)) for key, entry in by_key.items()]
+
+    def beside_keys(entry):  # Of several keys in one entry, the last replaces the others.
+        return [whole for number, content, whole in fields(entry) if number != 1 or content is None]
 
     return field(1, *last_entries(1)) + field(2, *last_entries(2))
 
