@@ -116,6 +116,8 @@ def _read_scan(job: np.ndarray, units: tuple[int, ...], planes: int, plane: int,
             if remaining == 0:  # With no restart markers, it counts down from 0 and never gets here again.
                 if restarts != 0 and marker != _FIRST_RESTART + ((restarts - 1) & 7):
                     return False
+                if at + 8 <= 8 * size:  # Bytes are left over, so some were lost or misread before them.
+                    return False
                 size, marker, source = unstuff(source, job[field.END], stream)
                 at, restarts, remaining = 0, restarts + 1, job[field.RESTART]
                 for component in range(3):
