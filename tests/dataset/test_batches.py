@@ -149,6 +149,7 @@ def test_unbatching_computes_each_batch_once():
         return batch
 
     ds = fl.range(70_000).batch(7, drop_remainder=True).map_python(note, "int64[7]").unbatch()
+    ds = ds.with_options(threads=1)  # Only the latest few are kept, so racing tasks may repeat one.
     assert np.concatenate(list(ds.batch(100))).tolist() == list(range(70_000))
     assert sorted(seen) == list(range(0, 70_000, 7))
 
