@@ -29,7 +29,7 @@ def pack(documents):
 
 
 def pipeline(folder, batch_size=16):
-    tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 
     def tokenise(texts):
         encodings = tokenizer.encode_batch([text.decode() for text in texts])

@@ -15,7 +15,7 @@ WEIGHTS = {"web": 0.7, "books": 0.3}
 
 
 def pipeline(folder, batch_size=16):
-    tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 
     def tokenise(batch):  # A call for each document would spend as long again on handing over the GIL.
         encodings = tokenizer.encode_batch([text.decode() for text in batch["text"]])
@@ -45,7 +45,7 @@ def write_records(folder, count=20_000):
     pieces = ["[PAD]", "[UNK]", *ascii_lowercase, *(f"##{letter}" for letter in ascii_lowercase), *common]
     tokenizer = Tokenizer(models.WordPiece({piece: number for number, piece in enumerate(pieces)}))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(folder / "tokenizer.json")
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 if __name__ == "__main__":

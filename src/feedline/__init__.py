@@ -4,12 +4,14 @@ from feedline.core.dim import Dim
 from feedline.core.errors import (
     AccessError,
     ArgumentError,
+    ChangedError,
     DataError,
     FeedlineError,
     GuardError,
     ShapeError,
     StateError,
     TraceError,
+    UnavailableError,
 )
 from feedline.core.merge import merge_specs
 from feedline.core.ragged import Ragged
@@ -31,13 +33,13 @@ from feedline.dataset.sources import (
 from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
 from feedline.formats.declaration import Feature
-from feedline.ops import image, random
+from feedline.ops import audio, image, random, text, video
 from feedline.ops.branching import cond, switch
-from feedline.ops.checks import ensure_shape
-from feedline.ops.creation import arange, full
-from feedline.ops.gather import take
+from feedline.ops.common.checks import ensure_shape
+from feedline.ops.numpy.creation import arange, full
+from feedline.ops.numpy.indexing.advanced import take
+from feedline.ops.numpy.padding import pad_to
 from feedline.ops.one_hot import one_hot
-from feedline.ops.padding import pad_to
 from feedline.ops.parsing import parse_example, parse_tensor
 from feedline.ops.raw import decode_raw
 from feedline.ops.text import hash_bucket, lookup
@@ -50,6 +52,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AccessError",
     "ArgumentError",
+    "ChangedError",
     "DataError",
     "Dataset",
     "Dim",
@@ -66,8 +69,10 @@ __all__ = [
     "StateError",
     "Stats",
     "TraceError",
+    "UnavailableError",
     "arange",
     "assert_broadcastable",
+    "audio",
     "cond",
     "decode_raw",
     "ensure_shape",
@@ -92,6 +97,8 @@ __all__ = [
     "read_tfrecords",
     "switch",
     "take",
+    "text",
+    "video",
     "write_tfrecords",
     "zip",
 ]

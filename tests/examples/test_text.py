@@ -33,7 +33,7 @@ def test_masked_lm_masks_its_records_afresh_in_berts_shares(written):
 
 def test_pretraining_packs_whole_documents_in_the_mix_asked_for(written):
     folder = written(pretraining, 400)
-    tokenizer, corpus_of = Tokenizer.from_file(folder / "tokenizer.json").compile(), {}
+    tokenizer, corpus_of = Tokenizer.from_file(str(folder / "tokenizer.json")), {}
     for name in pretraining.WEIGHTS:
         for record in fl.read_tfrecords(folder / name):
             ids = tokenizer.encode(record["text"].item().decode()).ids

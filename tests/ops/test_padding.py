@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.core.ragged import to_values
 from feedline.core.values import to_column
-from feedline.ops.padding import pad_groups
+from feedline.ops.numpy.padding import pad_groups
 from tests.ops.mapping import assert_like_numpy, guard_error, mapped, ragged, spec_of, strings
 
 

@@ -63,6 +63,8 @@ class DataError(FeedlineError):
         feature: The feature at fault, if one is.
     """
 
+    is_damage = True  # The data itself is at fault. Nothing else may be skipped or replaced.
+
     def __init__(
         self,
         problem: str,
@@ -93,6 +95,18 @@ class DataError(FeedlineError):
         place = ", ".join(part for part in where if part)
         problem, *rest = super()._lines()
         return [problem, place and f"  in {place}", *rest]
+
+
+class UnavailableError(DataError):
+    """A disk, a network or the memory failed. The data may well be whole."""
+
+    is_damage = False
+
+
+class ChangedError(DataError):
+    """A file was replaced, cut or removed since the pipeline was built."""
+
+    is_damage = False
 
 
 class GuardError(DataError, ShapeError):

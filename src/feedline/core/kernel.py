@@ -18,6 +18,7 @@ from feedline.core.errors import FeedlineError
 from feedline.core.storage import cache_folder
 
 _HOLDS_KERNELS = re.compile(rb"import (?:.*kernel|.*intrinsic|.*routine|.*Lanes|numba)|core\.simd")
+_IMPORT = re.compile(r"^from (feedline[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 class Kernel:
@@ -50,7 +51,7 @@ class Kernel:
         dispatcher = numba.njit(
             self.function, error_model="numpy", **{"no_cfunc_wrapper": True, **self.options}
         )
-        if folder := cache_folder("kernels", _version()):
+        if folder := cache_folder("kernels", _version(self.function.__module__)):
             _cache_in(folder, dispatcher)
         return dispatcher
 
@@ -162,7 +163,7 @@ def _if_there_is_room(save: Callable[..., None], *args: Any) -> None:
 
 
 @functools.cache
-def _version() -> str:
+def _version(module: str) -> str:
     """A digest of all that machine code depends on. Numba itself misses changes in what a kernel calls."""
     import numba
 
@@ -171,7 +172,21 @@ def _version() -> str:
     ]
     settings = (numba.__version__, sys.version, options, sorted(cpu_features()))
     digest = hashlib.sha256(repr(settings).encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        if _HOLDS_KERNELS.search(source := path.read_bytes()):
-            digest.update(source)
+    found, waiting = set(), {module}
+    while waiting:
+        found.add(name := waiting.pop())
+        waiting |= _source(name)[1] - found
+    for name in sorted(found):
+        digest.update(_source(name)[0])
     return digest.hexdigest()[:20]
+
+
+@functools.cache
+def _source(module: str) -> tuple[bytes, set[str]]:
+    """A module's text and the modules that it imports, if it has a part in any kernel."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if not file or not _HOLDS_KERNELS.search(text := Path(file).read_bytes()):
+        return b"", set()
+    imports = _IMPORT.findall(text.decode())
+    members = {f"{package}.{name}" for package, names in imports for name in re.findall(r"\w+", names)}
+    return text, members | {package for package, _ in imports}

@@ -22,7 +22,7 @@ from feedline.dataset.stages.ordering import Repeat, Shuffle, Slice, Split
 from feedline.dataset.stages.packing import Pack
 from feedline.dataset.stages.python import FlatMap, Python
 from feedline.dataset.stages.rowwise import EnsureSpec, Filter, Map
-from feedline.ops.indexing import OutOfRangeError
+from feedline.ops.numpy.indexing.basic import OutOfRangeError
 from feedline.runtime.epochs import Epochs
 from feedline.runtime.iterator import EVERYTHING, Iterator, element_at, peek, results
 from feedline.runtime.options import Options

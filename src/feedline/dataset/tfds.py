@@ -17,7 +17,7 @@ from feedline.formats.tfds.features import class_names, features_of
 from feedline.formats.tfds.info import Folder, Slice, slices, splits_of
 from feedline.formats.tfds.leaf import Leaf
 from feedline.ops import image
-from feedline.ops.checks import ensure_shape
+from feedline.ops.common.checks import ensure_shape
 from feedline.runtime.stage import Demand, Stage
 
 

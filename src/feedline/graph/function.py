@@ -27,15 +27,17 @@ class Graph:
     results: Tree
     calls: tuple[str, ...] = ()  # What the latest function called: see `Trace.calls`.
     draws: int = 0
+    real: Node | None = None  # See `Trace.real`.
 
     @classmethod
-    def identity(cls, specs: Tree) -> "Graph":
+    def identity(cls, specs: Tree, mask_key: str | None = None) -> "Graph":
         origin = Origin.here()
         names: list[Any] = tree.names(specs) if isinstance(specs, dict) else [None] * len(tree.leaves(specs))
         nodes = [
             Node(Input(leaf), (), spec, origin, names[leaf]) for leaf, spec in enumerate(tree.leaves(specs))
         ]
-        return cls(Program(nodes), tree.like(specs, nodes))
+        results = tree.like(specs, nodes)
+        return cls(Program(nodes), results, real=results[mask_key] if mask_key else None)
 
     @property
     def spec(self) -> Tree:
@@ -49,7 +51,8 @@ class Graph:
     def _traced(self, fn: Callable[[Any], Any], key_slot: Hashable, verb: str) -> "Graph":
         element = _rebuilt(tree.map_leaves(Tensor, self.results), Features)
         key = Tensor(Node(Input(key_slot), (), Spec("uint64", ()), Origin.here()))
-        with tracing(Trace(key, list(self.whole.guards))) as trace:
+        real = None if self.real is None else Tensor(self.real)
+        with tracing(Trace(key, list(self.whole.guards), real=real)) as trace:
             try:
                 returned = fn(element)
             except Exception as error:
@@ -60,7 +63,8 @@ class Graph:
                 error.add_note(f"{verb} called its function with stand-ins for one element: {self.spec}")
                 raise
             results = tree.map_leaves(lambda leaf: leaf.node, as_results(returned, verb))
-        return Graph(Program(tree.leaves(results), trace.guards), results, tuple(trace.calls), trace.draws)
+        whole = Program(tree.leaves(results), trace.guards)
+        return Graph(whole, results, tuple(trace.calls), trace.draws, self.real)
 
     def program(self, leaves: list[int]) -> Program:
         """What it takes to compute those leaves of the result."""

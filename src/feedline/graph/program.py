@@ -1,34 +1,21 @@
 """A graph put in order, ready to run on columns."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from feedline.core.column import Column
-from feedline.core.errors import DataError
+import numpy as np
+
+from feedline.core.column import Column, Rows, concatenate
+from feedline.core.failures import Failures, attempt, survivors
 from feedline.graph.node import Constant, Input, Node
+from feedline.graph.op import Op
 
+# `rule(node, is_shared)` gives a faster node with the very same result, or None. `is_shared(input)` tells
+# whether something else also reads that input, so that absorbing it would compute it twice.
 Rewrite: TypeAlias = Callable[[Node, Callable[[Node], bool]], Node | None]
-
-_rewrites: list[Rewrite] = []
-_last_rewrites: list[Rewrite] = []
-
-
-def rewrite(rule: Rewrite) -> Rewrite:
-    """Register `rule(node, is_shared)`, which returns a faster node with the very same result, or None.
-
-    Rules see each node after its inputs, and again after any rule has replaced it. `is_shared(input)`
-    tells whether something else also reads that input, so that absorbing it would compute it twice.
-    """
-    _rewrites.append(rule)
-    return rule
-
-
-def last_rewrite(rule: Rewrite) -> Rewrite:
-    """Register a rule for a second pass, which sees what the other rules have made of the whole program."""
-    _last_rewrites.append(rule)
-    return rule
 
 
 class Program:
@@ -57,31 +44,45 @@ class Program:
                 self._done_after[node].append(each)
 
     def run(self, rows: int, columns: Sequence[Column]) -> list[Column]:
-        """The outputs' columns, given those of `inputs`. `rows` is at least 1."""
+        """The outputs' columns, given those of `inputs`. `rows` is at least 1. The first bad row raises."""
+        outputs, failed = self.attempt(rows, columns, go_on=False)
+        if failed:
+            error = failed[row := min(failed)]
+            error.row = row
+            raise error
+        return outputs
+
+    def attempt(self, rows: int, columns: Sequence[Column], *, go_on: bool) -> tuple[list[Column], Failures]:
+        """The outputs for the rows that do not fail, if there are any, and the others' errors."""
         values: dict[Node, Any] = dict(zip(self.inputs, columns, strict=True))
+        alive: Any = range(rows)
+        failures: Failures = {}
         for node in self.steps:
             if isinstance(node.op, Constant):
-                values[node] = node.op.repeated(rows)
+                values[node] = node.op.repeated(len(alive))
                 continue
-            try:
-                values[node] = node.op.run(*[values[each] for each in node.inputs])
-            except DataError as error:
-                error.origin = error.origin or node.origin
-                error.feature = error.feature or node.feature
-                error.row = error.row or 0
-                raise
+            work = functools.partial(_run, node.op, [values[each] for each in node.inputs], len(alive))
+            results, failed = attempt(work, len(alive), go_on=go_on)
             for each in self._done_after[node]:
                 del values[each]
-        return [values[node] for node in self.outputs]
-
-    def optimized(self) -> "Program":
-        """The same results from the same `inputs`, after every rewrite that applies."""
-        return self._rewritten(_rewrites)._rewritten(_last_rewrites)
+            if failed:
+                for row, error in failed.items():
+                    error.origin, error.feature = error.origin or node.origin, error.feature or node.feature
+                    failures[int(alive[row])] = error
+                if not results:
+                    return [], failures
+                good = survivors(len(alive), failed)
+                alive = np.asarray(alive)[good]
+                values = {each: _taken(value, good) for each, value in values.items()}
+            values[node] = results[0] if len(results) == 1 else _joined(results)
+            del work, results
+        return [values[node] for node in self.outputs], failures
 
     def fusions(self) -> list[str]:
         return [text for node in self.steps if (text := node.op.describe(node))]
 
-    def _rewritten(self, rules: list[Rewrite]) -> "Program":
+    def rewritten(self, rules: Sequence[Rewrite]) -> "Program":
+        """Rules see each node after its inputs, and again after any rule has replaced it."""
         uses = Counter([*self.outputs, *self.guards, *(each for node in self.steps for each in node.inputs)])
         new = {node: node for node in self.inputs}
         shared = set(self.inputs)
@@ -96,6 +97,20 @@ class Program:
         program = Program(outputs, guards, set(self.inputs).__contains__)
         program.inputs = self.inputs
         return program
+
+
+def _run(op: Op, inputs: list[Any], count: int, rows: slice) -> Any:
+    return op.run(*(inputs if rows == slice(0, count) else [_taken(each, rows) for each in inputs]))
+
+
+def _taken(value: Any, rows: Rows) -> Any:
+    """An op's result is a column, or a tuple of them."""
+    return tuple(each.take(rows) for each in value) if isinstance(value, tuple) else value.take(rows)
+
+
+def _joined(values: list[Any]) -> Any:
+    is_tuple = isinstance(values[0], tuple)
+    return tuple(map(concatenate, zip(*values, strict=True))) if is_tuple else concatenate(values)
 
 
 def _in_order(roots: list[Node], is_input: Callable[[Node], bool]) -> list[Node]:

@@ -45,6 +45,7 @@ class Trace:
     # The same op on the same inputs is one node, so that `a[x > 0]` and `b[x > 0]` share their length.
     built: dict[Hashable, Any] = field(default_factory=dict)
     in_branch: bool = False
+    real: Tensor | None = None  # bool[batch], in a map after `pad_remainder`: which rows are not padding.
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -19,10 +19,10 @@ from feedline.core.tree import Tree
 from feedline.graph.function import accepts, as_results
 from feedline.graph.node import Constant, Input, Node, next_serial
 from feedline.graph.op import Op
-from feedline.graph.program import Program, rewrite
+from feedline.graph.program import Program
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, branch, keep_guard
-from feedline.ops.elementwise import converted, result_type
+from feedline.ops.numpy.ufuncs import converted, result_type
 
 _LARGE_ROW = 2048  # In bytes.
 
@@ -104,14 +104,6 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
     if not 0 <= choice < len(branches):
         raise ArgumentError(_no_branch(choice, len(branches)))
     return branches[choice](*operands)
-
-
-@rewrite
-def optimize_branches(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
-    if not isinstance(node.op, Switch) or node.op.optimized:
-        return None
-    programs = tuple(program.optimized() for program in node.op.programs)
-    return replace(node, op=Switch(programs, node.op.specs, optimized=True))
 
 
 def _switch(verb: str, index: Tensor, functions: dict[str, Callable[..., Any]], operands: Any) -> Tree:

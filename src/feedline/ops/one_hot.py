@@ -11,12 +11,11 @@ from feedline.core.errors import ArgumentError, GuardError
 from feedline.core.spec import BYTES, Spec, as_dtype
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.graph.program import rewrite
 from feedline.graph.sizes import as_size
 from feedline.graph.trace import apply, as_tensor, traced
-from feedline.ops.allocation import allocated
-from feedline.ops.elementwise import Cast
-from feedline.ops.reduce import Reduce
+from feedline.ops.common.allocation import allocated
+from feedline.ops.common.reducers import Reduce
+from feedline.ops.numpy.ufuncs import Cast
 
 
 @dataclass(frozen=True)
@@ -73,14 +72,12 @@ def one_hot(indices: Any, depth: Any, dtype: Any = "float32") -> Any:
     return apply(OneHot(dtype), x, as_size(depth, "depth", 1))
 
 
-@rewrite
 def cast_one_hot(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     if isinstance(node.op, Cast) and isinstance(node.inputs[0].op, OneHot) and not is_shared(node.inputs[0]):
         return replace(node, op=OneHot(node.op.dtype), inputs=node.inputs[0].inputs)
     return None
 
 
-@rewrite
 def multi_hot(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     op = node.op
     if not (isinstance(op, Reduce) and isinstance(node.inputs[0].op, OneHot)) or is_shared(node.inputs[0]):

@@ -11,6 +11,7 @@ from feedline.core.errors import DataError
 from feedline.core.spec import Spec
 from feedline.core.values import to_column
 from feedline.graph.function import Graph
+from feedline.ops.fusion import optimized
 from feedline.ops.image.decoding import Decode
 
 image = fl.image
@@ -37,7 +38,7 @@ FILES = [
 
 def programs(fn):
     plain = Graph.identity({"image": Spec("bytes[]")}).then(lambda ex: fn(ex["image"]), "key").whole
-    return plain, plain.optimized()
+    return plain, optimized(plain)
 
 
 def run(program, files):

@@ -20,7 +20,7 @@ from feedline.dataset.stages.python import Python
 from feedline.dataset.stages.rowwise import Map
 from feedline.graph.node import Input, Node
 from feedline.graph.program import Program
-from feedline.ops.reshaping import Reshape
+from feedline.ops.numpy.reshaping import Reshape
 from feedline.runtime.iterator import peek, results
 from feedline.runtime.run import Run
 from feedline.runtime.stage import Stage

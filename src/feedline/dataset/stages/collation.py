@@ -15,7 +15,7 @@ from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.spec import VARIES, Spec
 from feedline.core.text import did_you_mean, listing
 from feedline.core.tree import Tree
-from feedline.ops.padding import fill_value, pad_groups
+from feedline.ops.numpy.padding import fill_value, pad_groups
 
 # Makes one leaf of the batches from its elements' column, the rows in each batch, and which rows are real.
 Collate: TypeAlias = Callable[[Column, np.ndarray, np.ndarray | None], Column]

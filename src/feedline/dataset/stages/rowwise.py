@@ -20,6 +20,7 @@ from feedline.core.tree import Tree
 from feedline.graph.function import Graph
 from feedline.graph.node import Input
 from feedline.graph.program import Program
+from feedline.ops.fusion import optimized
 from feedline.ops.image.decoding import Decode
 from feedline.runtime.order import Request
 from feedline.runtime.parts import Part, Parts, Wanted, numbered
@@ -104,7 +105,8 @@ class Map(RowWise):
         super().__init__(verb, None, source)
         before = source if type(source) is Map else None
         self.base: Stage = before.base if before else source
-        self.given: Graph = before.graph if before else Graph.identity(source.spec)
+        mask = "valid" if "pad_remainder" in source.label and "valid" in source.spec else None
+        self.given: Graph = before.graph if before else Graph.identity(source.spec, mask)
         self.graph: Graph = self.given.then(fn, Keys(seed, self.random_stages), verb)
         self.spec, self.varies = self.graph.spec, self.graph.draws > 0
         self.label = f"{verb}(seed={seed})" if self.varies or seed else f"{verb}()"
@@ -125,7 +127,7 @@ class Map(RowWise):
     def prepare(self, demand: Demand) -> tuple[frozenset[int], Transform]:
         outputs = sorted(demand.leaves)
         program = self.graph.program(outputs)
-        program = program.optimized() if demand.run.options.optimize else program
+        program = optimized(program) if demand.run.options.optimize else program
         slots: list[Any] = [node.op.slot for node in program.inputs if isinstance(node.op, Input)]
         keys = {
             slot: key_of(slot.seed, demand.run.epoch, slot.stage_number)
@@ -149,7 +151,7 @@ class Map(RowWise):
     def notes(self, optimize: bool) -> list[str]:
         joined = ["runs as one program with the map before it"] * (self.base is not self.input)
         return joined + [
-            f"fused: {text}" for text in (self.graph.whole.optimized().fusions() if optimize else [])
+            f"fused: {text}" for text in (optimized(self.graph.whole).fusions() if optimize else [])
         ]
 
     def remedy(self) -> str:

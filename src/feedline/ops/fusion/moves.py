@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from feedline.graph.node import Node
-from feedline.graph.program import last_rewrite, rewrite
+from feedline.ops.numpy.reshaping import Reshape
 from feedline.ops.raw import DecodeRaw
-from feedline.ops.reshaping import Reshape
 from feedline.ops.window.axes import FLIP, Axis, Ref
 from feedline.ops.window.lookup import FILL_ENTRY, Table
 from feedline.ops.window.op import Window
 
 
-@rewrite
 def join_windows(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     """A window on a window."""
     outer = node.op
@@ -57,7 +55,6 @@ def join_windows(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     return replace(node, op=joined, inputs=(*below.inputs, *node.inputs[1:]))
 
 
-@rewrite
 def split_axes(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     """A reshape that only splits known axes is a window too, which joins the one before it."""
     if not (isinstance(node.op, Reshape) and isinstance((below := node.inputs[0]).op, Window)):
@@ -81,7 +78,6 @@ def split_axes(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     return join_windows(replace(node, op=window), is_shared)
 
 
-@last_rewrite
 def read_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     """A window reads bytes as they lie, so `decode_raw` need not first copy wide values to align them."""
     if not isinstance(node.op, Window) or node.op.table is not None or node.op.may_be_view:

@@ -9,8 +9,7 @@ import numpy as np
 from feedline.core.dim import bounds
 from feedline.core.errors import DataError
 from feedline.graph.node import Node
-from feedline.graph.program import rewrite
-from feedline.ops.elementwise import Cast, Elementwise, Ufunc
+from feedline.ops.numpy.ufuncs import Cast, Elementwise, Ufunc
 from feedline.ops.window.axes import whole
 from feedline.ops.window.lookup import FILL_ENTRY, Table
 from feedline.ops.window.op import MAX_CHANNELS, Window
@@ -18,7 +17,6 @@ from feedline.ops.window.op import MAX_CHANNELS, Window
 _FEWEST = 64  # In rows with fewer values, NumPy's one loop over all rows is quicker than a window for each.
 
 
-@rewrite
 def look_up(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     """An op on constants and one array, which is bytes or itself comes from a table."""
     op, arrays = node.op, {each for each in node.inputs if each.value is None}

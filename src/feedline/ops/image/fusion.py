@@ -16,7 +16,6 @@ from feedline.formats.images.files import ImageFiles
 from feedline.formats.images.jpeg import decoder
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.graph.program import last_rewrite
 from feedline.graph.trace import constant
 from feedline.ops.image import resampling
 from feedline.ops.image.decoding import Decode
@@ -26,7 +25,6 @@ from feedline.ops.window.axes import TAKE, Axis, Ref, whole
 from feedline.ops.window.op import Window
 
 
-@last_rewrite
 def resize_a_crop_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     """A crop before a resize becomes the box that it reads."""
     if not isinstance(node.op, Resize) or len(node.inputs) > 3 or is_shared(crop := node.inputs[0]):
@@ -50,7 +48,6 @@ def resize_a_crop_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Nod
     return replace(node, inputs=(crop.inputs[0], *node.inputs[1:], *box))
 
 
-@last_rewrite
 def decode_only_the_box(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     if not isinstance(node.op, Resize) or is_shared(image := node.inputs[0]):
         return None
@@ -66,7 +63,6 @@ def decode_only_the_box(node: Node, is_shared: Callable[[Node], bool]) -> Node |
     )
 
 
-@last_rewrite
 def resize_into_the_window(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     if not isinstance(node.op, Window) or is_shared(image := node.inputs[0]):
         return None

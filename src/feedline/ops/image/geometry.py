@@ -10,9 +10,9 @@ from feedline.graph.sizes import as_dim
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, traced
 from feedline.ops import random
-from feedline.ops.arranging import dense_tensor
-from feedline.ops.checks import given_at_most, plain_size
-from feedline.ops.padding import as_fill
+from feedline.ops.common.checks import given_at_most, plain_size
+from feedline.ops.numpy.arranging import dense_tensor
+from feedline.ops.numpy.padding import as_fill
 from feedline.ops.window.axes import Axis, whole
 from feedline.ops.window.building import move
 

@@ -16,7 +16,7 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, traced
-from feedline.ops.allocation import allocated
+from feedline.ops.common.allocation import allocated
 from feedline.ops.image import resampling
 from feedline.ops.image.decoding import INTEGER, sides_of
 from feedline.ops.image.geometry import as_image

@@ -8,8 +8,8 @@ from feedline.core.dim import Dim, Size
 from feedline.core.errors import ShapeError
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor
-from feedline.ops.allocation import MAX_ROW_VALUES
-from feedline.ops.checks import plain_size
+from feedline.ops.common.allocation import MAX_ROW_VALUES
+from feedline.ops.common.checks import plain_size
 from feedline.ops.window.axes import Axis, Ref, whole
 from feedline.ops.window.op import Window
 

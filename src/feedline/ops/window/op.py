@@ -15,7 +15,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor
-from feedline.ops.allocation import allocated
+from feedline.ops.common.allocation import allocated
 from feedline.ops.window.axes import FLIP, Axis, Ref
 from feedline.ops.window.copying import AXIS, SCRATCH_BYTES, STATE_BYTES, copy_rows
 from feedline.ops.window.lookup import Table

@@ -16,13 +16,13 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, traced
-from feedline.ops.allocation import check_counts
-from feedline.ops.broadcasting import broadcast
-from feedline.ops.checks import as_axis
-from feedline.ops.creation import arange, full
-from feedline.ops.elementwise import Elementwise, astype, elementwise, first_row
-from feedline.ops.joining import stack, with_rank
-from feedline.ops.take import FlatNonzero, Take, out_of_range
+from feedline.ops.common.allocation import check_counts
+from feedline.ops.common.broadcasting import broadcast
+from feedline.ops.common.checks import as_axis
+from feedline.ops.numpy.creation import arange, full
+from feedline.ops.numpy.indexing.primitives import FlatNonzero, Take, out_of_range
+from feedline.ops.numpy.joining import stack, with_rank
+from feedline.ops.numpy.ufuncs import Elementwise, astype, elementwise, first_row
 
 _ALL = slice(None)
 

@@ -10,9 +10,9 @@ from feedline.core.dim import Dim, Size, Symbol
 from feedline.graph.node import Node, Pick
 from feedline.graph.sizes import CheckSize, Length
 from feedline.graph.trace import as_tensor
-from feedline.ops.checks import AtMost
-from feedline.ops.draws import Integers
-from feedline.ops.elementwise import IntegerCast, Ufunc
+from feedline.ops.common.checks import AtMost
+from feedline.ops.numpy.ufuncs import IntegerCast, Ufunc
+from feedline.ops.random.draws import Integers
 
 _SUMS: dict[np.ufunc, Any] = {
     np.add: operator.add,

@@ -9,7 +9,7 @@ from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
 from feedline.core.errors import GuardError
 from feedline.core.kernel import brief_kernel
 from feedline.core.spec import Spec
-from feedline.ops.allocation import allocated
+from feedline.ops.common.allocation import allocated
 from feedline.ops.window.axes import Axis, Ref
 from feedline.ops.window.op import Window
 

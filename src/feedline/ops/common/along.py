@@ -9,7 +9,7 @@ from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
 from feedline.core.kernel import inline_kernel
 from feedline.core.memory import copy_bytes
 from feedline.graph.op import Op
-from feedline.ops.broadcasting import Flat
+from feedline.ops.common.broadcasting import Flat
 
 
 class OnLastAxes(Op):

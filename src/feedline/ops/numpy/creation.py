@@ -15,9 +15,9 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, traced
-from feedline.ops.allocation import check_counts
-from feedline.ops.choosing import where
-from feedline.ops.elementwise import astype, converted
+from feedline.ops.common.allocation import check_counts
+from feedline.ops.numpy.logic import where
+from feedline.ops.numpy.ufuncs import astype, converted
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import AlongAxis, padded_vectors
-from feedline.ops.checks import as_axis
-from feedline.ops.creation import arange
-from feedline.ops.elementwise import astype, elementwise, promoted
-from feedline.ops.gather import flatnonzero
-from feedline.ops.joining import append, concatenate
-from feedline.ops.numeric import Function
+from feedline.ops.common.along import AlongAxis, padded_vectors
+from feedline.ops.common.checks import as_axis
+from feedline.ops.numpy.creation import arange
+from feedline.ops.numpy.indexing.advanced import flatnonzero
+from feedline.ops.numpy.joining import append, concatenate
+from feedline.ops.numpy.mathematical import Function
+from feedline.ops.numpy.ufuncs import astype, elementwise, promoted
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from feedline.core.kernel import kernel
 from feedline.core.memory import read_only
 from feedline.graph.tensor import IMPLEMENTATIONS, Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.elementwise import Elementwise, astype, call_ufunc, elementwise, promoted
+from feedline.ops.numpy.ufuncs import Elementwise, astype, call_ufunc, elementwise, promoted
 
 _BOOL = np.dtype(bool)
 

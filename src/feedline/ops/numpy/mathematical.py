@@ -11,7 +11,7 @@ from feedline.core import arguments
 from feedline.core.errors import ShapeError, TraceError
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, implements
-from feedline.ops.elementwise import Elementwise, elementwise
+from feedline.ops.numpy.ufuncs import Elementwise, elementwise
 
 
 @dataclass(frozen=True, eq=False)

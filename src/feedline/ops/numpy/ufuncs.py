@@ -15,7 +15,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, check_accepts, implements
-from feedline.ops.broadcasting import aligned, broadcast, broadcast_shape, flattened
+from feedline.ops.common.broadcasting import aligned, broadcast, broadcast_shape, flattened
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 # On real numbers these round once or not at all, so every one of NumPy's loops gives the same bits.

@@ -17,10 +17,10 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import OnLastAxes, copy_value, runs_of
-from feedline.ops.arranging import moveaxis
-from feedline.ops.checks import as_axis
-from feedline.ops.elementwise import astype, promoted
+from feedline.ops.common.along import OnLastAxes, copy_value, runs_of
+from feedline.ops.common.checks import as_axis
+from feedline.ops.numpy.arranging import moveaxis
+from feedline.ops.numpy.ufuncs import astype, promoted
 
 
 @dataclass(frozen=True)

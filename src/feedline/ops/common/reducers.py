@@ -11,7 +11,7 @@ from feedline.core.errors import GuardError, ShapeError
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.ops.along import AlongAxis, OnLastAxes, padded_vectors, plain_layout
+from feedline.ops.common.along import AlongAxis, OnLastAxes, padded_vectors, plain_layout
 
 _LONG_ROW = 8192  # From here on, a call for each row costs next to nothing.
 _WIDE = 16

@@ -16,7 +16,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.ranges import Ranges
+from feedline.ops.common.ranges import Ranges
 from feedline.ops.window.axes import Axis
 from feedline.ops.window.building import move
 
@@ -94,7 +94,7 @@ def getitem(x: Any, index: Any) -> Tensor:
             "ds.spec shows what an element is. To keep the names, return a dict from the map before.",
         )
     if any(map(_is_advanced, index)):
-        from feedline.ops.gather import advanced_index  # It calls back for its slices.
+        from feedline.ops.numpy.indexing.advanced import advanced_index  # It calls back for its slices.
 
         return advanced_index(x, index)
     index = _spelled_out(index, x.spec)

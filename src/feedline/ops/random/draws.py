@@ -14,7 +14,7 @@ from feedline.core.keys import fold, unit
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.ops.allocation import allocated
+from feedline.ops.common.allocation import allocated
 
 UNIFORM, NORMAL, BERNOULLI, BETA = range(4)
 

@@ -19,9 +19,9 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, next_draw, traced
-from feedline.ops import draws
-from feedline.ops.arranging import broadcast_to
-from feedline.ops.checks import as_axis, as_sequence, given_at_most, plain_size
+from feedline.ops.common.checks import as_axis, as_sequence, given_at_most, plain_size
+from feedline.ops.numpy.arranging import broadcast_to
+from feedline.ops.random import draws
 from feedline.ops.window.axes import Axis
 from feedline.ops.window.building import move
 

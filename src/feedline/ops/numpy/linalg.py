@@ -13,9 +13,9 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import plain_layout
-from feedline.ops.broadcasting import broadcast, broadcast_shape
-from feedline.ops.elementwise import promoted
+from feedline.ops.common.along import plain_layout
+from feedline.ops.common.broadcasting import broadcast, broadcast_shape
+from feedline.ops.numpy.ufuncs import promoted
 
 
 @dataclass(frozen=True)

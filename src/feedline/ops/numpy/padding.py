@@ -18,11 +18,11 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, as_size
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, implements, traced
-from feedline.ops.allocation import MAX_ROW_VALUES
-from feedline.ops.arranging import dense_tensor
-from feedline.ops.checks import as_axis, as_sequence, given_at_most, plain_size
-from feedline.ops.elementwise import converted
-from feedline.ops.groups import LONGEST, padded
+from feedline.ops.common.allocation import MAX_ROW_VALUES
+from feedline.ops.common.checks import as_axis, as_sequence, given_at_most, plain_size
+from feedline.ops.common.groups import LONGEST, padded
+from feedline.ops.numpy.arranging import dense_tensor
+from feedline.ops.numpy.ufuncs import converted
 from feedline.ops.window.axes import whole
 from feedline.ops.window.building import move
 

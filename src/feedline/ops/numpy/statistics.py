@@ -10,9 +10,9 @@ from feedline.core import arguments
 from feedline.core.spec import Spec, as_dtype
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, check_accepts, implements
-from feedline.ops.checks import as_axes, as_axis
-from feedline.ops.elementwise import astype, converted
-from feedline.ops.reduce import ArgExtreme, Reduce
+from feedline.ops.common.checks import as_axes, as_axis
+from feedline.ops.common.reducers import ArgExtreme, Reduce
+from feedline.ops.numpy.ufuncs import astype, converted
 
 
 def reduce(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any = None) -> Tensor:

@@ -13,8 +13,8 @@ from feedline.core.memory import address_of, read_only
 from feedline.core.spec import Spec
 from feedline.graph.node import Constant, Node
 from feedline.graph.op import Op
-from feedline.ops.allocation import allocated
-from feedline.ops.along import copy_value, runs_of
+from feedline.ops.common.allocation import allocated
+from feedline.ops.common.along import copy_value, runs_of
 
 
 @dataclass(frozen=True)

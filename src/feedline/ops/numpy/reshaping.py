@@ -16,7 +16,7 @@ from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor, unsupported
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.checks import as_sequence
+from feedline.ops.common.checks import as_sequence
 
 _ADVICE = "Check the sizes, and the dtype that the bytes are decoded as."
 _BYTES_ADVICE = "A byte string is one value. Decode it first: fl.decode_raw(x, 'uint8').reshape(...)"

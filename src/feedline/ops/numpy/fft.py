@@ -16,8 +16,8 @@ from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.along import AlongAxis, plain_layout
-from feedline.ops.checks import as_axis
+from feedline.ops.common.along import AlongAxis, plain_layout
+from feedline.ops.common.checks import as_axis
 
 Point: TypeAlias = tuple[Lanes, Lanes]
 

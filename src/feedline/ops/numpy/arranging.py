@@ -9,7 +9,7 @@ from feedline.core.errors import ShapeError, TraceError
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, implements
-from feedline.ops.checks import as_axes, as_axis, as_sequence, given_at_most, plain_size
+from feedline.ops.common.checks import as_axes, as_axis, as_sequence, given_at_most, plain_size
 from feedline.ops.window.axes import Axis, whole
 from feedline.ops.window.building import move
 

@@ -1,0 +1,1 @@
+"""`fl.audio`: sound files, and the features that speech models take."""

@@ -1,0 +1,1 @@
+"""What the families of ops share: shape checks, broadcasting, and ways to run on ragged rows."""

@@ -1,0 +1,1 @@
+"""Indexing: with slices, and with arrays and masks."""

@@ -1,0 +1,1 @@
+"""`fl.video`: frames and clips of video files."""

@@ -1,0 +1,1 @@
+"""Where files lie, and how their bytes are fetched."""
