@@ -110,3 +110,44 @@ def test_a_broken_link_is_no_silent_loss(tmp_path):
     (folder_of(tmp_path, "cat/1.jpg") / "cat/2.jpg").symlink_to("gone.jpg")
     with pytest.raises(fl.DataError, match=r"(?s)broken link.*2\.jpg"):
         fl.read_image_folder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [("train", "val"), ("Training", "Test"), ("seg_train", "seg_test"), ("train2017", "dev")],
+)
+def test_a_split_that_lacks_a_class_must_be_told_the_classes(tmp_path, train, val):
+    names = [f"{val}/ant/1.jpg", f"{val}/cow/1.jpg"]
+    folder_of(tmp_path, *names, *(f"{train}/{name}/1.jpg" for name in ("ant", "bee", "cow")))
+    with pytest.raises(
+        fl.DataError, match=rf"(?s)lacks 'bee', which '{train}'.*classes=\['ant', 'bee', 'cow'\]"
+    ):
+        fl.read_image_folder(tmp_path / val)
+    ds = fl.read_image_folder(tmp_path / val, classes=fl.read_image_folder(tmp_path / train).class_names)
+    assert (contents(ds), ds.class_names) == ([(names[0], 0), (names[1], 2)], ["ant", "bee", "cow"])
+    (tmp_path / val / "bee").mkdir()
+    assert contents(fl.read_image_folder(tmp_path / val)) == contents(ds)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        ["pets/ant/1.jpg", "pets/bee/1.jpg"],
+        ["zoo_train/ant/1.jpg", "zoo_train/bee/1.jpg"],
+        ["train/bee/1.jpg"],
+        ["test/1.jpg", "train"],
+    ],
+)
+def test_other_datasets_may_lie_beside_it(tmp_path, others):
+    folder_of(tmp_path, "val/ant/1.jpg", "val/cow/1.jpg", *others)
+    assert fl.read_image_folder(tmp_path / "val").class_names == ["ant", "cow"]
+
+
+def test_classes_give_the_order_and_must_name_every_subfolder(tmp_path):
+    folder_of(tmp_path, "ant/1.jpg", "cow/1.jpg")
+    assert [label for _, label in contents(fl.read_image_folder(tmp_path, classes=("cow", "ant")))] == [1, 0]
+    with pytest.raises(fl.DataError, match="images of 'cow', which classes lacks"):
+        fl.read_image_folder(tmp_path, classes=["ant", "cows"])
+    for wrong in ("ant", ["ant", "cow", "ant"], [0, 1], {"ant", "cow"}, 2):
+        with pytest.raises(fl.ArgumentError, match="list of distinct names"):
+            fl.read_image_folder(tmp_path, classes=wrong)

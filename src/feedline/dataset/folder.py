@@ -1,6 +1,7 @@
 """The source that reads a folder of image files."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ _IMAGE, _LABEL = range(2)
 
 
 @public
-def read_image_folder(folder: str | os.PathLike[str], *, on_error: str = "raise") -> Dataset:
+def read_image_folder(
+    folder: str | os.PathLike[str], *, classes: Sequence[str] | None = None, on_error: str = "raise"
+) -> Dataset:
     """`{"image": bytes[], "label": int64[]}` for each image file under one subfolder per class.
 
     Classes and files are sorted by name, and `ds.class_names` lists the classes. Hidden files are ignored,
@@ -28,12 +31,14 @@ def read_image_folder(folder: str | os.PathLike[str], *, on_error: str = "raise"
 
     Args:
         folder: A local folder, which is listed at once.
+        classes: The classes, in the order of their labels: all the subfolders, and any that it lacks.
+            It is needed where a split beside it, such as `train` beside `val`, has further classes.
         on_error: `"skip"` drops the images that fail in a later `map`. Each is logged and counted.
     """
     skip = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"read_image_folder takes the path of one folder, not {folder!r}.")
-    return Dataset(Images(ImageFolder(folder), skip))
+    return Dataset(Images(ImageFolder(folder, classes), skip))
 
 
 class Images(Stage):

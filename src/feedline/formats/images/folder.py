@@ -1,18 +1,20 @@
 """A folder with one subfolder of image files for each class: listing it, and reading the files."""
 
+import contextlib
 import logging
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from feedline.core import buffers
 from feedline.core.column import RaggedColumn
-from feedline.core.errors import DataError
+from feedline.core.errors import ArgumentError, DataError
 from feedline.core.kernel import kernel
 from feedline.core.memory import address_of
-from feedline.core.text import counted, listing
+from feedline.core.text import counted, did_you_mean, listing
 from feedline.core.values import strings_column
 from feedline.formats.records import faults, libc
 from feedline.formats.records.libc import CLOSE, OPEN, PREAD
@@ -21,7 +23,8 @@ from feedline.formats.records.machine import call
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp")
 MAX_FILE_BYTES = 1 << 30
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev", "eval", "holdout"}
+_SPLIT = re.compile(rf"(?<![a-z])({'|'.join(sorted(_SPLITS))})(?:set)?(?![a-z])\d*")  # As in `seg_val2017`.
 _LAYOUT = "Put each class's images in a subfolder of their own: FOLDER/cat/1.jpg, FOLDER/dog/1.jpg"
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 
@@ -37,19 +40,19 @@ class ImageFolder:
         labels: Its class, as an index into `class_names`.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], classes: Sequence[str] | None = None) -> None:
         self.root = os.path.abspath(os.path.expanduser(folder))
         if not os.path.isdir(self.root):
             advice = "It must be on this machine." if "://" in os.fspath(folder) else _LAYOUT
             raise DataError("there is no such folder.", advice, path=os.fspath(folder))
         entries = _entries(self.root)
         # A broken link may be a class: leaving it out would renumber the others, so listing it fails.
-        classes = [entry for entry in entries if entry.is_dir() or not os.path.exists(entry)]
-        self.class_names = [entry.name for entry in classes]
+        subfolders = [entry for entry in entries if entry.is_dir() or not os.path.exists(entry)]
+        self.class_names = [entry.name for entry in subfolders]
         self.paths: list[str] = []
         ignored = [entry.path for entry in entries if _is_image(entry) and not entry.is_dir()]
         sizes, labels = [], []
-        for label, each in enumerate(classes):
+        for label, each in enumerate(subfolders):
             for file in _files(each.path, {os.path.realpath(self.root)}):
                 if not _is_image(file):
                     ignored.append(file.path)
@@ -59,6 +62,10 @@ class ImageFolder:
                 labels.append(label)
         self.sizes, self.labels = np.array(sizes, np.int64), np.array(labels, np.int64)
         self._check_layout(ignored)
+        if classes is None:
+            self._check_splits()
+        else:
+            self._relabel(classes)
         self._names = strings_column([os.fsencode(path) + b"\0" for path in self.paths])
 
     def read(self, numbers: np.ndarray) -> RaggedColumn:
@@ -103,6 +110,51 @@ class ImageFolder:
             self.class_names[label] for label in np.setdiff1d(range(len(self.class_names)), self.labels)
         ]:
             _log.warning("%r: these classes have a label but no images: %s", self.root, listing(empty))
+
+    def _check_splits(self) -> None:
+        """Splits that share no class, as in few-shot learning, have no labels to agree on."""
+        own = set(self.class_names)
+        splits = {name: found for name, found in _other_splits(self.root) if found & own}
+        for name, found in splits.items():
+            if lacking := sorted(found - own):
+                every = sorted(own.union(*splits.values()))
+                shown = repr(every) if len(every) <= 12 else "names"
+                raise DataError(
+                    f"it lacks {listing(lacking)}, which {name!r} beside it has: their labels would differ.",
+                    f"Give each split all the classes: fl.read_image_folder(folder, classes={shown})\n"
+                    "Or add an empty subfolder for each class that it lacks.",
+                    path=self.root,
+                )
+
+    def _relabel(self, classes: Sequence[str]) -> None:
+        names = list(classes) if np.iterable(classes) and not isinstance(classes, str | set | dict) else []
+        if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            advice = "Write classes=['cat', 'dog'], or classes=train.class_names."
+            raise ArgumentError(f"classes must be a list of distinct names, not {classes!r:.200}.", advice)
+        numbers = {str(name): label for label, name in enumerate(names)}
+        held = [self.class_names[label] for label in np.unique(self.labels)]
+        if unknown := [name for name in held if name not in numbers]:
+            raise DataError(
+                f"it has images of {listing(unknown)}, which classes lacks.{did_you_mean(unknown[0], names)}",
+                "Name every class. To use only some, put those first and filter by the label.",
+                path=self.root,
+            )
+        self.labels = np.array([numbers.get(name, -1) for name in self.class_names], np.int64)[self.labels]
+        self.class_names = list(numbers)
+
+
+def _other_splits(folder: str) -> Iterator[tuple[str, set[str]]]:
+    """The folders beside it whose names differ from its own only in naming the split, with their classes."""
+    parent, own = os.path.split(folder)
+    if not (split := _SPLIT.search(own.lower())):
+        return
+    with contextlib.suppress(DataError):  # Users may be allowed into a folder, but not to list those around.
+        for entry in _entries(parent):
+            other = _SPLIT.search(entry.name.lower())
+            alike = other and _SPLIT.sub("", other.string) == _SPLIT.sub("", split.string)
+            if other and alike and other[1] != split[1]:
+                with contextlib.suppress(DataError):
+                    yield entry.name, {each.name for each in _entries(entry.path) if each.is_dir()}
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
