@@ -32,7 +32,7 @@ from feedline.dataset.sources import (
 )
 from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
-from feedline.formats.declaration import Feature
+from feedline.formats.feature import Feature
 from feedline.ops import audio, image, random, text, video
 from feedline.ops.branching import cond, switch
 from feedline.ops.common.checks import ensure_shape

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.core.ragged import to_values
 from feedline.core.values import strings_column
-from feedline.formats.records import frame
+from feedline.formats.tfrecord.records import frame
 
 
 def varint(value, size=1):

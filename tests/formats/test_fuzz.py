@@ -20,10 +20,10 @@ import pytest
 import feedline as fl
 from feedline.core.column import RaggedColumn
 from feedline.core.ragged import to_values
-from feedline.formats.declaration import Feature
-from feedline.formats.example.survey import Survey
-from feedline.formats.schema import Schema
-from feedline.formats.tensor_proto import parse_tensors
+from feedline.formats.feature import Feature
+from feedline.formats.tfrecord.example.survey import Survey
+from feedline.formats.tfrecord.schema import Schema
+from feedline.formats.tfrecord.tensor_proto import parse_tensors
 from tests.formats.protos import field, protobuf_reads, same, save, varint
 
 pytest.importorskip("google.protobuf")

@@ -6,9 +6,9 @@ import pytest
 
 import feedline as fl
 from feedline.core.dim import symbols
-from feedline.formats import inference
-from feedline.formats.declaration import Feature
-from feedline.formats.schema import Schema
+from feedline.formats.feature import Feature
+from feedline.formats.tfrecord import inference
+from feedline.formats.tfrecord.schema import Schema
 from tests.formats.protos import (
     entry,
     example,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import feedline as fl
-from feedline.formats import tensor_proto
+from feedline.formats.tfrecord import tensor_proto
 
 VALUES = {
     "int64": st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300),

@@ -14,8 +14,8 @@ from feedline.core.chunk import Chunk
 from feedline.core.column import Column, entries, nest
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
-from feedline.formats.example.survey import Survey
-from feedline.formats.schema import Schema
+from feedline.formats.tfrecord.example.survey import Survey
+from feedline.formats.tfrecord.schema import Schema
 
 
 @dataclass

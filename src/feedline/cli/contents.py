@@ -14,7 +14,7 @@ from feedline.cli import layout
 from feedline.cli.layout import Layout
 from feedline.core.spec import Spec
 from feedline.core.text import counted
-from feedline.formats.tensor_proto import describe
+from feedline.formats.tfrecord.tensor_proto import describe
 
 _IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 _SHOWN = 60  # Characters of a text.

@@ -20,13 +20,13 @@ from feedline.cli.converting import Batch, Reading, Source, records
 from feedline.cli.files import open_files, record_names
 from feedline.cli.terminal import FAINT, GOOD, NAME, SPEC, WrongCall, say
 from feedline.core.text import counted
-from feedline.formats.records.stores import is_url
-from feedline.formats.writing.layout import Layout
-from feedline.formats.writing.rows import keys_of
-from feedline.formats.writing.shards import Shards
-from feedline.formats.writing.sidecar import Sidecar
-from feedline.formats.writing.writer import write
+from feedline.formats.tfrecord.layout import Layout
+from feedline.formats.tfrecord.sidecar import Sidecar
+from feedline.formats.tfrecord.writing.rows import keys_of
+from feedline.formats.tfrecord.writing.shards import Shards
+from feedline.formats.tfrecord.writing.writer import write
 from feedline.runtime.options import default_threads
+from feedline.storage.stores import is_url
 
 # The module in `converting` that reads each kind of file, by the end of its name.
 _READERS = {

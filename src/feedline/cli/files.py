@@ -16,11 +16,11 @@ from feedline.core.column import Column
 from feedline.core.errors import DataError
 from feedline.core.ragged import to_values
 from feedline.core.text import listing
-from feedline.formats.example.survey import Survey
-from feedline.formats.records import RecordFiles
-from feedline.formats.records.paths import check_complete, is_companion
-from feedline.formats.records.stores import is_url
-from feedline.formats.schema import Schema
+from feedline.formats.tfrecord.example.survey import Survey
+from feedline.formats.tfrecord.records import RecordFiles
+from feedline.formats.tfrecord.schema import Schema
+from feedline.storage.paths import check_complete, is_companion
+from feedline.storage.stores import is_url
 
 Files = Annotated[
     list[str], typer.Argument(metavar="FILES...", help="Paths, folders, globs, name@16 or URLs.")

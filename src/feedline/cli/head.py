@@ -14,9 +14,9 @@ from feedline.core.chunk import Chunk
 from feedline.core.errors import DataError
 from feedline.core.ragged import Ragged
 from feedline.core.values import spec_of
-from feedline.formats.records import RecordFiles
-from feedline.formats.schema import Schema
-from feedline.formats.writing import sidecar
+from feedline.formats.tfrecord import sidecar
+from feedline.formats.tfrecord.records import RecordFiles
+from feedline.formats.tfrecord.schema import Schema
 
 _WIDTH = 72  # About how many characters of a list are shown.
 

@@ -18,7 +18,7 @@ from feedline.core import tree
 from feedline.core.text import counted, listing
 from feedline.dataset.sheet import Sheet, contact_sheet
 from feedline.formats.tfds.info import Folder, splits_of
-from feedline.formats.writing import sidecar
+from feedline.formats.tfrecord import sidecar
 
 Report = dict[str, Any]  # What --json prints.
 

@@ -10,9 +10,9 @@ from feedline.cli.files import Files, open_files, payloads, record_names, shown
 from feedline.cli.terminal import BAD, FAINT, GOOD, NAME, say
 from feedline.core.errors import DataError
 from feedline.core.text import counted
-from feedline.formats.records import RecordFiles
-from feedline.formats.records.stores import is_url
-from feedline.formats.writing import sidecar
+from feedline.formats.tfrecord import sidecar
+from feedline.formats.tfrecord.records import RecordFiles
+from feedline.storage.stores import is_url
 
 
 def verify(files: Files) -> None:

@@ -10,8 +10,8 @@ from feedline.dataset.stages.combining import Zip
 from feedline.dataset.stages.files import Records
 from feedline.dataset.stages.memory import Arrays, Generated, Items, Range
 from feedline.dataset.stages.mixing import Mix
-from feedline.formats.inference import schema_for
-from feedline.formats.records import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES, RecordFiles
+from feedline.formats.tfrecord.inference import schema_for
+from feedline.formats.tfrecord.records import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES, RecordFiles
 
 
 @public

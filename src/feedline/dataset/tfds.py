@@ -12,10 +12,10 @@ from feedline.core.tree import Tree
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.sources import read_tfrecords
 from feedline.formats.grouping import known_sizes
-from feedline.formats.schema import Schema
 from feedline.formats.tfds.features import class_names, features_of
 from feedline.formats.tfds.info import Folder, Slice, slices, splits_of
 from feedline.formats.tfds.leaf import Leaf
+from feedline.formats.tfrecord.schema import Schema
 from feedline.ops import image
 from feedline.ops.common.checks import ensure_shape
 from feedline.runtime.stage import Demand, Stage

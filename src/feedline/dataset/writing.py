@@ -9,13 +9,13 @@ from typing import Any
 from feedline.core import arguments, tree
 from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
-from feedline.formats.records.stores import is_url
-from feedline.formats.writing.layout import Layout
-from feedline.formats.writing.rows import Rows, keys_of
-from feedline.formats.writing.shards import Shards
-from feedline.formats.writing.sidecar import Sidecar
-from feedline.formats.writing.writer import Leaves, write
+from feedline.formats.tfrecord.layout import Layout
+from feedline.formats.tfrecord.sidecar import Sidecar
+from feedline.formats.tfrecord.writing.rows import Rows, keys_of
+from feedline.formats.tfrecord.writing.shards import Shards
+from feedline.formats.tfrecord.writing.writer import Leaves, write
 from feedline.runtime.options import default_threads
+from feedline.storage.stores import is_url
 
 _MOST_SHARDS = 99_999
 

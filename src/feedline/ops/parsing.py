@@ -7,9 +7,9 @@ from typing import Any
 from feedline.core.column import Column, entries
 from feedline.core.errors import ArgumentError, ShapeError
 from feedline.core.spec import Spec, as_dtype, dtype_name
-from feedline.formats import tensor_proto
 from feedline.formats.grouping import blaming_owner, grouped, grouped_spec
-from feedline.formats.schema import Schema, SchemaParser
+from feedline.formats.tfrecord import tensor_proto
+from feedline.formats.tfrecord.schema import Schema, SchemaParser
 from feedline.graph.node import Constant, Node
 from feedline.graph.op import Op
 from feedline.graph.trace import apply, as_tensor, traced

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from feedline.core.storage import cache_folder
-from feedline.formats.records import remote
+from feedline.storage import remote
 
 
 @pytest.fixture(autouse=True)

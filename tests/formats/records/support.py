@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.formats.records import RecordFiles
+from feedline.formats.tfrecord.records import RecordFiles
 
 
 @functools.cache

@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from feedline.core.errors import DataError
-from feedline.formats.records import RecordFiles, access, handles, index, mappings
-from feedline.formats.records.stores import File
+from feedline.formats.tfrecord.records import RecordFiles, access, handles, index
+from feedline.storage import mappings
+from feedline.storage.stores import File
 from tests.formats.records.support import (
     bulk,
     cached,
@@ -111,7 +112,7 @@ def test_other_bus_errors_reach_the_earlier_handler_and_later_handlers_are_respe
     code = """
         import faulthandler, mmap, signal
         from feedline.core.errors import DataError
-        from feedline.formats.records import mappings
+        from feedline.storage import mappings
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.enable()
         files = RecordFiles(path := write(Path(sys.argv[1]), payloads(500)))

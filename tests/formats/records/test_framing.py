@@ -7,7 +7,7 @@ from feedline.core.column import RaggedColumn
 from feedline.core.kernel import kernel
 from feedline.core.memory import address_of
 from feedline.core.values import strings_column
-from feedline.formats.records import crc, frame
+from feedline.formats.tfrecord.records import crc, frame
 from tests.formats.records.support import crc32c, framed, gathered, payloads, python, streamed
 
 SIZES = [*range(40), *range(760, 780), 1535, 1536, 1543, 3110, 10_001]

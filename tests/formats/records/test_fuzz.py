@@ -11,8 +11,9 @@ import random
 import numpy as np
 import pytest
 
-from feedline.formats.records import framing, libc, scan
-from feedline.formats.records.block import LENGTH, OFFSET
+from feedline.formats.tfrecord.records import framing, scan
+from feedline.formats.tfrecord.records.block import LENGTH, OFFSET
+from feedline.storage import libc
 from tests.formats.records.support import checksum, flipped, framed, header, payloads
 
 POOL = [framed([payload]) for payload in payloads(40, (0, 50))]

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from feedline.core.errors import ArgumentError, DataError
-from feedline.formats.records import RecordFiles
+from feedline.formats.tfrecord.records import RecordFiles
 from tests.formats.records.support import gathered, payloads, streamed, write
 
 COMPANIONS = [

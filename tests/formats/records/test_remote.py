@@ -9,7 +9,8 @@ import fsspec
 import pytest
 
 from feedline.core.errors import DataError
-from feedline.formats.records import RecordFiles, remote
+from feedline.formats.tfrecord.records import RecordFiles
+from feedline.storage import remote
 from tests.formats.records.support import bulk, cached, flipped, framed, gathered, payloads, streamed
 
 RECORDS = bulk(500, 3000)

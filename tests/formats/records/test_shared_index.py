@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import feedline as fl
-from feedline.formats.records import index
+from feedline.formats.tfrecord.records import index
 
 
 @pytest.fixture

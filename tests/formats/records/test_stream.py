@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline.core.errors import DataError
-from feedline.formats.records import RecordFiles, scan
+from feedline.formats.tfrecord.records import RecordFiles, scan
 from tests.formats.records.support import (
     bulk,
     cached,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from feedline.cli.terminal import WrongCall
 from feedline.core.column import Column
 from feedline.core.text import did_you_mean, listing
-from feedline.formats.writing.layout import Layout
+from feedline.formats.tfrecord.layout import Layout
 
 Batch = tuple[int, list[tuple[Layout, Column | None]]]  # Some rows: how many, and each feature's column.
 

@@ -14,7 +14,7 @@ from feedline.cli.converting import BATCH_BYTES, Batch, Reading, Source
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
 from feedline.core.values import as_value, rows_column
-from feedline.formats.writing.layout import Layout
+from feedline.formats.tfrecord.layout import Layout
 
 
 def read(paths: list[str], reading: Reading) -> Source:

@@ -15,7 +15,7 @@ from feedline.cli.converting import Batch, Reading, Source
 from feedline.core.column import RaggedColumn
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
-from feedline.formats.writing.layout import Layout
+from feedline.formats.tfrecord.layout import Layout
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _FLOAT_DIGITS = 15  # The decimal digits that a float64 always keeps.

@@ -2,7 +2,7 @@
 
 import feedline as fl
 from feedline.cli.converting import Reading, Source
-from feedline.formats.writing.layout import Layout
+from feedline.formats.tfrecord.layout import Layout
 
 _SHOWN = 10
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from feedline.cli.files import payloads
-from feedline.formats.records import RecordFiles, frame
-from feedline.formats.writing import sidecar
-from feedline.formats.writing.shards import Shards, deflated
-from feedline.formats.writing.sidecar import Sidecar
+from feedline.formats.tfrecord import sidecar
+from feedline.formats.tfrecord.records import RecordFiles, frame
+from feedline.formats.tfrecord.sidecar import Sidecar
+from feedline.formats.tfrecord.writing.shards import Shards, deflated
 
 
 class _NoSidecar(Sidecar):

@@ -13,8 +13,8 @@ from feedline.core.chunk import Chunk
 from feedline.core.column import nest
 from feedline.core.spec import Spec
 from feedline.core.text import counted
-from feedline.formats.records import RecordFiles
-from feedline.formats.schema import Schema
+from feedline.formats.tfrecord.records import RecordFiles
+from feedline.formats.tfrecord.schema import Schema
 from feedline.runtime.order import Request, permute
 from feedline.runtime.parts import Part, Parts, Wanted, resized
 from feedline.runtime.stage import Demand, Read, Stage

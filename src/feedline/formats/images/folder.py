@@ -16,9 +16,9 @@ from feedline.core.kernel import kernel
 from feedline.core.memory import address_of
 from feedline.core.text import counted, did_you_mean, listing
 from feedline.core.values import strings_column
-from feedline.formats.records import faults, libc
-from feedline.formats.records.libc import CLOSE, OPEN, PREAD
-from feedline.formats.records.machine import call
+from feedline.storage import faults, libc
+from feedline.storage.libc import CLOSE, OPEN, PREAD
+from feedline.storage.machine import call
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp")
 MAX_FILE_BYTES = 1 << 30

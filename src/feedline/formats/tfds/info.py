@@ -10,8 +10,8 @@ from typing import Any
 
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.text import counted, did_you_mean, listing
-from feedline.formats.records.stores import is_url, store_of
-from feedline.formats.small_files import read_small
+from feedline.storage.small_files import read_small
+from feedline.storage.stores import is_url, store_of
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _BOUND = r"(-?\d[\d_]*(?:\.\d+)?)(%|shard)?"

@@ -14,11 +14,11 @@ from feedline.core.dim import Dim, Size
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
 from feedline.core.values import strings_column
-from feedline.formats.declaration import Feature
-from feedline.formats.example.field import Field
+from feedline.formats.feature import Feature
 from feedline.formats.grouping import blaming_owner, departures, grouped, grouped_spec, known_sizes, totals
 from feedline.formats.images.files import ImageFiles
-from feedline.formats.records import MAX_RECORD_BYTES
+from feedline.formats.tfrecord.example.field import Field
+from feedline.formats.tfrecord.records import MAX_RECORD_BYTES
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,93 @@
+"""What can be wrong with any file, in the words that users read."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+
+from feedline.core.errors import DataError
+from feedline.core.text import counted, printable
+
+_CHANGED = "the file has changed since the pipeline was built"
+RECOVER = (
+    "Copy or write the file again. `feedline verify FILES` lists all the damage, "
+    'and on_error="skip" reads the records that are whole.'
+)
+
+
+def at(error: DataError, path: str, record: int | None = None, offset: int | None = None) -> DataError:
+    """`error`, with its place."""
+    error.path, error.record, error.offset = path, record, offset
+    return error
+
+
+def is_damage(error: DataError) -> bool:
+    """Whether the data is at fault. To skip a failed network or a changed file would drop good records."""
+    return error.__cause__ is None and not error.problem.startswith(_CHANGED)
+
+
+def passed_over(error: DataError) -> DataError:
+    """`error`, for those who are skipping damage already and need not be told how."""
+    error.advice = error.advice.removeprefix(RECOVER)
+    return error
+
+
+def cut_stream(compression: str) -> DataError:
+    return DataError(f"the file is cut short: its {compression} stream stops before its end.", RECOVER)
+
+
+def bad_stream(compression: str, cause: object) -> DataError:
+    return DataError(
+        f"the {compression} stream is damaged, and nothing after this can be read ({cause}).", RECOVER
+    )
+
+
+def out_of_memory(size: int, cause: MemoryError) -> DataError:
+    error = DataError(
+        f"there is not enough memory to read {size:,} bytes of this record.",
+        "Allow the process more memory, or write smaller records.",
+    )
+    error.__cause__ = cause
+    return error
+
+
+def inflates_too_far(limit: int) -> DataError:
+    return DataError(
+        f"the file decompresses to more than the limit of {counted(limit, 'byte')}.",
+        "If it is really that large, raise the limit: max_decompressed_bytes=...",
+    )
+
+
+def wrong_compression(declared: str | None, found: str | None) -> DataError:
+    actual = f"{found}-compressed" if found else "not compressed with gzip or zlib"
+    return DataError(
+        f"compression={declared!r} was given, but the file is {actual}.",
+        "Leave `compression` out: it is found from each file's content.",
+    )
+
+
+def changed(path: str, how: str) -> DataError:
+    return DataError(
+        f"{_CHANGED}: {how}.",
+        "Let whatever writes it finish, then build the pipeline again.",
+        path=path,
+    )
+
+
+def unreadable(path: str, cause: Exception) -> DataError:
+    if isinstance(cause, FileNotFoundError):
+        return changed(path, "it no longer exists")
+    advice = "Raise the limit with `ulimit -n`." if getattr(cause, "errno", None) == errno.EMFILE else ""
+    return DataError(f"cannot read the file: {reason(cause)}.", advice, path=path)
+
+
+def reason(cause: BaseException) -> str:
+    return printable(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__).rstrip(".")
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turn the system's errors into a `DataError` for `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(path, error) from error
