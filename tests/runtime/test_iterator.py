@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.runtime import options
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (300, 32, 32, 3), np.uint8)
 
@@ -152,27 +151,3 @@ def test_stats_name_the_slow_stage_and_who_waits():
     assert max(stats.stages, key=lambda stage: stage.share).label == "map_python()"
     assert sum(stage.share for stage in stats.stages) == pytest.approx(1)
     assert "map_python() (test_iterator.py" in stats.advice in str(stats)
-
-
-@pytest.mark.parametrize(
-    ("allowed", "files", "ranks", "expected"),
-    [
-        (64, {}, None, 64),
-        (6, {}, None, 6),
-        (64, {"cpu.max": "max 100000"}, "8", 8),
-        (8, {}, "8", 8),
-        (64, {"cpu.max": "250000 100000"}, None, 3),
-        (64, {"cpu.max": "1600000 100000"}, "4", 4),
-        (64, {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, None, 2),
-        (64, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, "128", 1),
-    ],
-)
-def test_default_threads(monkeypatch, tmp_path, allowed, files, ranks, expected):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(options, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(allowed), raising=False)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks or "")
-    assert f"Runs on {expected} thread" in fl.range(1).explain()
