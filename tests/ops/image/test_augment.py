@@ -194,3 +194,27 @@ def test_channels_that_only_the_data_tells_are_checked():
 def test_mistakes(call, message):
     with pytest.raises(fl.ShapeError, match=message):
         call()
+
+
+@pytest.mark.parametrize("mix", [fl.image.mixup, fl.image.cutmix])
+def test_padding_is_never_mixed_into_a_real_row(mix):
+    images = np.random.default_rng(0).integers(0, 256, (7, 16, 16, 3), np.uint8)
+    ds = fl.from_arrays({"image": images, "label": np.eye(7, dtype="float32")})
+
+    def last(**options):
+        return list(ds.batch(5, **options).map(lambda x: mix(x["image"], x["label"], 50.0)))[-1]
+
+    for padded, short in zip(last(pad_remainder=True), last(), strict=True):
+        np.testing.assert_array_equal(padded[:2], short)
+    # The last real row is what the padding copies, so a leak shows only once the copies are changed.
+    spoilt = ds.batch(5, pad_remainder=True).map(lambda x: x | {"label": x["label"] * x["valid"][:, None]})
+    _, labels = list(spoilt.map(lambda x: mix(x["image"], x["label"], 50.0)))[-1]
+    np.testing.assert_allclose(labels[:2].sum(axis=1), 1, atol=1e-6)
+    assert 0 < labels[0, 6] < 1
+
+
+def test_mixing_needs_to_know_which_rows_are_padding():
+    ds = fl.from_arrays({"x": np.ones((3, 2), "float32")}).batch(4, pad_remainder=True)
+    assert ds.map(lambda b: fl.image.mixup(*[b["x"][b["valid"]]] * 2)).first()[0].shape == (3, 2)
+    with pytest.raises(fl.DataError, match="cannot tell the padding among 8 images"):
+        ds.map(lambda b: fl.image.mixup(*[np.concatenate([b["x"]] * 2)] * 2)).first()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import arguments, buffers
-from feedline.core.errors import ShapeError
+from feedline.core.errors import GuardError, ShapeError
 from feedline.core.kernel import kernel
 from feedline.core.memory import read_only
 from feedline.core.spec import Spec
@@ -14,7 +14,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import apply, as_tensor, traced
+from feedline.graph.trace import apply, as_tensor, current, traced
 from feedline.ops import random
 from feedline.ops.image.per_image import put
 
@@ -22,6 +22,8 @@ from feedline.ops.image.per_image import put
 @traced
 def mixup(images: Any, labels: Any, alpha: float = 0.2, *, seed: int | None = None) -> tuple[Any, Any]:
     """Blend each image and its label with the one before it in the batch. Use it in a `map` after `batch`.
+
+    The copies that `pad_remainder` adds are passed over.
 
     Args:
         images: A uint8 or float32 batch, with its channels first or last.
@@ -32,9 +34,9 @@ def mixup(images: Any, labels: Any, alpha: float = 0.2, *, seed: int | None = No
     Returns:
         The images and the labels, with their shapes and dtypes.
     """
-    images, labels = _batches("mixup", images, labels)
+    images, labels, partners = _batches("mixup", images, labels)
     share = _share(alpha)
-    return apply(Blend(), images, share), apply(Blend(), labels, share)
+    return apply(Blend(), images, partners, share), apply(Blend(), labels, partners, share)
 
 
 @traced
@@ -46,7 +48,7 @@ def cutmix(
     One rectangle serves the batch. Its centre is uniform, its share of the area is drawn from
     Beta(alpha, alpha), and it is then cut at the image's edges. The rest is as for `mixup`.
     """
-    images, labels = _batches("cutmix", images, labels)
+    images, labels, partners = _batches("cutmix", images, labels)
     axis = images.ndim - (2 if arguments.flag("channels_first", channels_first) else 3)
     if images.ndim < 4:
         raise ShapeError(f"cutmix takes [batch, height, width, channels], not {images.spec}.")
@@ -57,40 +59,65 @@ def cutmix(
         centre, half = random.integers(0, size), (reach * size).astype("int64")
         edges += [np.maximum(centre - half, 0), np.minimum(centre + half, size)]
         pasted = pasted * (edges[-1] - edges[-2]) / size
-    return apply(Paste(axis), images, *edges), apply(Blend(), labels, 1 - pasted)
+    return apply(Paste(axis), images, partners, *edges), apply(Blend(), labels, partners, 1 - pasted)
+
+
+@dataclass(frozen=True)
+class Partners(Op):
+    """For each label, the row that it is mixed with. A second input tells which rows are real."""
+
+    def infer(self, labels: Node, *real: Node) -> Spec:
+        return Spec("int64", labels.spec.shape[:1])
+
+    def compute(self, labels: np.ndarray, *real: np.ndarray) -> np.ndarray:
+        count = labels.shape[1]
+        partners = np.tile(np.roll(np.arange(count), 1), (len(labels), 1))
+        for row, is_real in enumerate(real[0] if real else ()):
+            if count == len(is_real):
+                partners[row] = np.arange(count)
+                partners[row, is_real] = np.roll(np.flatnonzero(is_real), 1)
+            elif count != is_real.sum() and not is_real.all():
+                raise GuardError(
+                    f"cannot tell the padding among {count} images, as the batch had {len(is_real)} rows.",
+                    "Mix the images before their number changes, or batch without pad_remainder.",
+                    row=row,
+                )
+        return partners
 
 
 @dataclass(frozen=True)
 class Blend(Op):
-    """`share * x + (1 - share) * np.roll(x, 1, axis=0)`, in one pass."""
+    """`share * x + (1 - share) * x[partners]`, in one pass."""
 
-    def infer(self, x: Node, share: Node) -> Spec:
+    def infer(self, x: Node, partners: Node, share: Node) -> Spec:
         return x.spec
 
-    def compute(self, x: np.ndarray, share: np.ndarray) -> np.ndarray:
+    def compute(self, x: np.ndarray, partners: np.ndarray, share: np.ndarray) -> np.ndarray:
         out = buffers.empty(x.shape, x.dtype)
         flat = read_only(np.ascontiguousarray(x).reshape(*x.shape[:2], x[:1, :1].size))
-        _blend(flat, out.reshape(flat.shape), share.astype(np.float32))
+        _blend(flat, out.reshape(flat.shape), partners.copy(), share.astype(np.float32))
         return out
 
 
 @dataclass(frozen=True)
 class Paste(Op):
     axis: int  # Of the height. The width follows it.
-    sizes_from = 1
+    sizes_from = 2
 
-    def infer(self, x: Node, *edges: Node) -> Spec:
+    def infer(self, x: Node, partners: Node, *edges: Node) -> Spec:
         return x.spec
 
-    def compute(self, x: np.ndarray, top: int, bottom: int, left: int, right: int) -> np.ndarray:
+    def compute(
+        self, x: np.ndarray, partners: np.ndarray, top: int, bottom: int, left: int, right: int
+    ) -> np.ndarray:
         out = buffers.empty(x.shape, x.dtype)
         out[...] = x
         box = (*[slice(None)] * (self.axis + 1), slice(top, bottom), slice(left, right))
-        out[box][:, 1:], out[box][:, :1] = x[box][:, :-1], x[box][:, -1:]
+        out[box] = x[box][np.arange(len(x))[:, None], partners]
         return out
 
 
-def _batches(verb: str, images: Any, labels: Any) -> tuple[Tensor, Tensor]:
+def _batches(verb: str, images: Any, labels: Any) -> tuple[Tensor, Tensor, Tensor]:
     images, labels = as_tensor(images), as_tensor(labels)
     if images.dtype.name not in ("uint8", "float32"):
         raise ShapeError(f"{verb} takes uint8 or float32 images, not {images.spec}.")
@@ -99,7 +126,8 @@ def _batches(verb: str, images: Any, labels: Any) -> tuple[Tensor, Tensor]:
             f"{verb} takes images and float32[batch, classes], not {images.spec} and {labels.spec}.",
             "Call it in a map after batch, with fl.one_hot(label, classes) as the labels.",
         )
-    return images, expect(labels, images.shape[:1], f"{verb} needs a label for each image")
+    labels, real = expect(labels, images.shape[:1], f"{verb} needs a label for each image"), current().real
+    return images, labels, apply(Partners(), labels, *([] if real is None else [real]))
 
 
 def _share(alpha: float) -> Any:
@@ -108,10 +136,10 @@ def _share(alpha: float) -> Any:
 
 
 @kernel
-def _blend(x: np.ndarray, out: np.ndarray, shares: np.ndarray) -> None:
+def _blend(x: np.ndarray, out: np.ndarray, partners: np.ndarray, shares: np.ndarray) -> None:
     for batch, share in enumerate(shares):
         for image in range(x.shape[1]):
-            own, other, result = x[batch, image], x[batch, image - 1], out[batch, image]
+            own, other, result = x[batch, image], x[batch, partners[batch, image]], out[batch, image]
             for index in range(len(own)):
                 mixed = share * np.float32(own[index]) + (np.float32(1) - share) * np.float32(other[index])
                 put(result, index, mixed)
