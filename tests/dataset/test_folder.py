@@ -44,10 +44,10 @@ def test_clutter_is_ignored_in_silence(tmp_path, caplog):
 
 
 def test_what_may_be_data_is_left_out_with_a_warning(tmp_path, caplog):
-    ds = fl.read_image_folder(folder_of(tmp_path, "ant/1.tif", "cat/1.jpg", "loose.jpg"))
+    ds = fl.read_image_folder(folder_of(tmp_path, "ant/1.svg", "cat/1.jpg", "loose.jpg"))
     assert contents(ds) == [("cat/1.jpg", 1)]
     assert "left out 2 files" in caplog.text
-    assert "'loose.jpg' and 'ant/1.tif'" in caplog.text
+    assert "'loose.jpg' and 'ant/1.svg'" in caplog.text
     assert "no images: 'ant'" in caplog.text
 
 

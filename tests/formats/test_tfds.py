@@ -242,3 +242,10 @@ def test_folders_that_cannot_be_read(tmp_path):
             fl.read_tfds(folder, "train")
     with pytest.raises(fl.DataError, match="stored as 'array_record'"):
         fl.read_tfds(prepared(version, None, {}, fileFormat="array_record"), "train")
+
+
+def test_one_channel_of_a_colour_palette_is_its_brightness(tmp_path):
+    picture = Image.fromarray(PIXELS).convert("P")
+    picture.save(file := io.BytesIO(), "png")
+    prepared(tmp_path, group(x=image(2, 4, 1)), {"train": [[{"x": strings(file.getvalue())}]]})
+    np.testing.assert_array_equal(fl.read_tfds(tmp_path, "train").first()["x"][..., 0], picture.convert("L"))

@@ -16,8 +16,8 @@ from feedline.formats.tfds.features import class_names, features_of
 from feedline.formats.tfds.info import Folder, Slice, slices, splits_of
 from feedline.formats.tfds.leaf import Leaf
 from feedline.formats.tfrecord.schema import Schema
-from feedline.ops import image
 from feedline.ops.common.checks import ensure_shape
+from feedline.ops.image.tfds import decode as decode_image
 from feedline.runtime.stage import Demand, Stage
 
 
@@ -82,7 +82,7 @@ def _decoded(features: Tree, record: Mapping[str, Any]) -> Tree:
         if not _is_traced(leaf):
             return record[leaf.key]
         *sides, channels = known_sizes(leaf.member.shape)
-        pixels = image.decode(record[leaf.key], channels, dtype=leaf.member.dtype)
+        pixels = decode_image(record[leaf.key], channels, dtype=leaf.member.dtype)
         known = [None if size < 0 else size for size in sides]
         return (
             ensure_shape(pixels, [*[None] * len(leaf.sequences), *known, channels]) if any(known) else pixels

@@ -1,4 +1,5 @@
 import io
+import re
 import struct
 import tracemalloc
 import zlib
@@ -7,9 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile, ImageOps
 
+import feedline as fl
 from feedline.core import buffers
 from feedline.core.errors import ArgumentError, DataError, ShapeError
-from feedline.ops.image.decoding import decode
+from feedline.ops.image import decode, to_grayscale
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 PIXELS = np.random.default_rng(0).integers(0, 256, (37, 52, 4), np.uint8)
@@ -24,6 +26,10 @@ KINDS = [
     ("WEBP", "RGB", {"lossless": True}),
     ("GIF", "P", {}),
     *[("BMP", mode, {}) for mode in ("RGB", "P", "1")],
+    *[("TIFF", mode, {}) for mode in ("RGB", "CMYK", "1")],
+    ("TIFF", "RGBA", {"compression": "tiff_lzw"}),
+    ("AVIF", "RGB", {"speed": 10}),
+    ("AVIF", "RGBA", {"speed": 10}),
 ]
 
 
@@ -41,7 +47,8 @@ def by_pillow(data, channels=3):
 @pytest.mark.parametrize(("kind", "mode", "options"), KINDS)
 def test_every_kind_has_pillows_pixels(kind, mode, options, channels):
     data = encoded(kind, mode, **options)
-    np.testing.assert_array_equal(decode(data, channels), by_pillow(data, channels), strict=True)
+    pixels = to_grayscale(decode(data)) if (mode, channels) == ("P", 1) else decode(data, channels)
+    np.testing.assert_array_equal(pixels, by_pillow(data, channels), strict=True)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 5])
@@ -65,8 +72,9 @@ def test_odd_files_have_pillows_pixels_or_an_error(shared, channels):
         try:
             pixels = decode(data, channels)
         except DataError as error:
-            assert str(error).startswith("cannot decode the image: ")
-            refused.add(path.stem)
+            if channels != 1 or "decode_mask" not in error.advice:
+                assert str(error).startswith("cannot decode the image: ")
+                refused.add(path.stem)
             continue
         # Pillow mishandles 16 bits, and the transparent shade of 4-bit grey.
         if not path.stem.endswith("16") and (path.stem, channels) != ("tbbn0g04", 4):
@@ -78,6 +86,7 @@ def test_odd_files_have_pillows_pixels_or_an_error(shared, channels):
 
 @pytest.mark.parametrize(("kind", "mode", "options"), KINDS)
 @pytest.mark.parametrize("lenient", [False, True])
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Pillow's, of a TIFF's cut tags.
 def test_a_cut_file_is_refused(kind, mode, options, lenient, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
     data = encoded(kind, mode, **options)
@@ -133,7 +142,8 @@ def test_garbled_data_is_refused_though_pillow_reads_it():
 
 def test_what_is_no_image_is_quoted():
     with pytest.raises(
-        DataError, match=r"not a JPEG, PNG, WebP, GIF or BMP file \(its 6 bytes start with b'<html>'"
+        DataError,
+        match=r"not a JPEG, PNG, WebP, GIF, BMP, TIFF or AVIF file \(its 6 bytes start with b'<html>'",
     ):
         decode(b"<html>")
     with pytest.raises(DataError, match="it is empty"):
@@ -193,9 +203,33 @@ def test_orientation_is_applied_only_when_asked(kind, orientation):
     )
 
 
-def test_sixteen_bits_on_request():
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF", "AVIF"])
+def test_the_header_gives_the_upright_size(kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(kind, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    files = fl.from_sequence([data], "bytes[]")
+    np.testing.assert_array_equal(files.map(lambda x: decode(x, orient=True)).first(), upright)
+    assert files.map(lambda x: decode(x, orient=True).shape[:2]).first() == (52, 37)
+
+
+def test_the_size_of_frames_needs_no_pixels():
+    clips = fl.from_sequence([[encoded()[:-100]] * 2, []], "bytes[?]")
+    assert list(clips.map(lambda x: decode(x).shape[:3])) == [(2, 37, 52), (0, 0, 0)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_wide_numbers_are_not_clipped_to_a_byte(dtype):
+    data = encoded("TIFF", "F" if dtype == "float32" else "I", np.full((4, 4), 1000, dtype))
+    with pytest.raises(DataError, match="floats, or signed or 32-bit integers"):
+        decode(data)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_sixteen_bits_on_request(kind):
     depth = np.random.default_rng(0).integers(0, 65536, (9, 7), np.uint16)
-    data = encoded("PNG", "I;16", depth)
+    data = encoded(kind, "I;16", depth)
     np.testing.assert_array_equal(decode(data, 1, dtype="uint16"), depth[..., None], strict=True)
     np.testing.assert_array_equal(decode(data, 3), np.dstack([depth >> 8] * 3))
     np.testing.assert_array_equal(decode(encoded(), dtype="uint16"), by_pillow(encoded()).astype(int) * 257)
@@ -228,3 +262,15 @@ def test_data_left_over_inside_a_jpeg_is_refused(options, marker):
     at = data.rindex(marker)
     with pytest.raises(DataError, match=r"JPEG is damaged.*extraneous bytes"):
         decode(data[:at] + bytes(range(1, 60)) + data[at:])
+
+
+@pytest.mark.parametrize("options", [{"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("quirk", [(b"", b""), (b"\xff\xdb", b"junk\xff\xdb"), (b"JFIF\0\1", b"JFIF\0\7")])
+def test_a_gap_across_a_marker_is_refused_whatever_the_header(options, quirk):
+    data = encoded(pixels=np.tile(PIXELS, (3, 1, 1)), **options).replace(*quirk, 1)
+    first = data.index(b"\xff\xda") + 20
+    markers = [first + found.start() for found in re.finditer(rb"\xff[\xd0-\xd7\xda]", data[first:])]
+    assert len(markers) > 5 and decode(data).shape == (111, 52, 3)
+    for at in markers:
+        with pytest.raises(DataError, match="JPEG is damaged"):
+            decode(data[: at - 70] + data[at + 30 :])

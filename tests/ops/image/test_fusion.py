@@ -141,3 +141,15 @@ def test_damaged_records_are_named_or_skipped(tmp_path, optimize):
     batches = iter(pipeline("skip"))
     np.testing.assert_array_equal(np.concatenate(list(batches)), [evaluate(each) for each in FILES])
     assert batches.stats().skipped == 3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float16", "float32", "float64", "int64"])
+@pytest.mark.parametrize("crop", [lambda x: image.random_crop(x, 7, 5), lambda x: x[1:9, 2:8]])
+def test_raw_pixels_of_any_dtype_are_cropped_and_resized_alike(dtype, crop):
+    def shrink(data):
+        pixels = fl.decode_raw(data, dtype).reshape(12, 10, 1)
+        return image.flip(image.resize(crop(pixels), 4, 4, method="nearest" if "64" in dtype else "bilinear"))
+
+    files = [np.random.default_rng(seed).uniform(0, 200, 120).astype(dtype).tobytes() for seed in range(3)]
+    plain, fused = programs(shrink)
+    np.testing.assert_array_equal(run(fused, files), run(plain, files), strict=True)

@@ -9,7 +9,7 @@ from feedline.core import buffers
 from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import DataError
 from feedline.core.jobs import run_jobs
-from feedline.formats.images import libraries
+from feedline.formats.images import libraries, masks, pillow
 from feedline.formats.images.jpeg import decoder, header
 
 MAX_PIXELS = 2**27  # Above a photograph of 108 megapixels. Its colours take 384 MB.
@@ -44,11 +44,11 @@ class ImageFiles:
                 raise DataError(
                     f"cannot decode the image: its header declares {height:,} by {width:,} pixels, "
                     f"and the limit is {max_pixels:,} in all.",
-                    f"If it really is that large, write fl.image.decode(x, max_pixels={height * width:_}).",
+                    f"If it really is that large, pass max_pixels={height * width:_} where it is decoded.",
                     row=row,
                 )
 
-    def decode(self, channels: int, dtype: Any = np.uint8) -> RaggedColumn:
+    def decode(self, channels: int, dtype: Any = np.uint8, *, spare_masks: bool = False) -> RaggedColumn:
         """All the pixels. In uint16, files of 8 bits are scaled to the full range."""
         shapes = np.column_stack([self.sizes, np.full(len(self.sizes), channels)])
         images = RaggedColumn.of(buffers.empty(int(shapes.prod(axis=1).sum()), np.uint8), shapes)
@@ -59,17 +59,27 @@ class ImageFiles:
         if images.values.dtype != dtype:
             images.values = images.values * np.uint16(257)
         for row in left:
-            images.row(row)[...] = self.decode_by_library(row, channels, dtype)
+            images.row(row)[...] = self.decode_by_library(row, channels, dtype, spare_masks)
         return images
 
-    def decode_by_library(self, row: int, channels: int, dtype: Any = np.uint8) -> np.ndarray:
+    def decode_by_library(self, row: int, channels: int, dtype: Any, spare_masks: bool) -> np.ndarray:
         """One image that the kernels declined."""
         if self.headers[row, header.DAMAGED]:
-            raise libraries.damaged("JPEG", "its coded data is garbled", row)
-        pixels = self._ask(libraries.decode, row, (*self.sizes[row].tolist(), channels))
-        if pixels.dtype == dtype:
-            return pixels
-        return (pixels >> 8).astype(np.uint8) if pixels.dtype == np.uint16 else pixels * np.uint16(257)
+            raise pillow.damaged("JPEG", "its coded data is garbled", row)
+        shape = (*self.sizes[row].tolist(), channels)
+        return self._ask(libraries.decode, row, shape, dtype, spare_masks=spare_masks)
+
+    def stored_numbers(self) -> RaggedColumn:
+        """`int32[height, width]` for each file."""
+        numbers = RaggedColumn.of(buffers.empty(int(self.sizes.prod(axis=1).sum()), np.int32), self.sizes)
+        for row, size in enumerate(self.sizes.tolist()):
+            numbers.row(row)[...] = self._ask(masks.decode, row, tuple(size))
+        return numbers
+
+    def upright_sizes(self) -> np.ndarray:
+        """The sizes after `turn_upright`."""
+        swapped = [self._ask(libraries.orientation, row) > 4 for row in range(len(self.sizes))]
+        return np.where(np.array(swapped, bool)[:, None], self.sizes[:, ::-1], self.sizes)
 
     def turn_upright(self, images: RaggedColumn) -> None:
         """Apply each file's EXIF orientation to what `decode` gave, in place."""
@@ -80,9 +90,9 @@ class ImageFiles:
                 images.shapes[row] = upright.shape
                 images.row(row)[...] = upright
 
-    def _ask(self, question: Callable[..., Any], row: int, *args: Any) -> Any:
+    def _ask(self, question: Callable[..., Any], row: int, *args: Any, **options: Any) -> Any:
         try:
-            return question(self.strings.row(row).tobytes(), *args)
+            return question(self.strings.row(row).tobytes(), *args, **options)
         except DataError as error:
             error.row = row
             raise

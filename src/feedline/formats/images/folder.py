@@ -20,7 +20,7 @@ from feedline.storage import faults, libc
 from feedline.storage.libc import CLOSE, OPEN, PREAD
 from feedline.storage.machine import call
 
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp")
+SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 MAX_FILE_BYTES = 1 << 30
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev", "eval", "holdout"}

@@ -1,6 +1,5 @@
 """`fl.image`: ops on images, which are `[height, width, channels]` after any batch or frame axes."""
 
-from feedline.ops.image import fusion  # noqa: F401
 from feedline.ops.image.blur import gaussian_blur
 from feedline.ops.image.boxes import crop_boxes, flip_boxes
 from feedline.ops.image.color import (
@@ -14,7 +13,7 @@ from feedline.ops.image.color import (
     random_saturation,
     to_grayscale,
 )
-from feedline.ops.image.decoding import decode
+from feedline.ops.image.decoding import decode, decode_mask
 from feedline.ops.image.erasing import random_erase
 from feedline.ops.image.geometry import center_crop, crop, crop_or_pad, flip, random_crop, random_flip
 from feedline.ops.image.mixing import cutmix, mixup
@@ -48,6 +47,7 @@ __all__ = [
     "crop_or_pad",
     "cutmix",
     "decode",
+    "decode_mask",
     "enhance_brightness",
     "enhance_color",
     "enhance_contrast",

@@ -1,5 +1,7 @@
-"""`decode`: from encoded bytes to pixels."""
+"""`decode` and `decode_mask`: from encoded bytes to pixels."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +25,7 @@ INTEGER = Spec("int64", ())
 def decode(
     data: Any, channels: int = 3, *, dtype: Any = "uint8", orient: bool = False, max_pixels: int = MAX_PIXELS
 ) -> Any:
-    """Decode a JPEG, PNG, WebP, GIF (its first frame) or BMP file, told apart by content.
+    """Decode a JPEG, PNG, WebP, GIF, BMP, TIFF or AVIF file (its first frame), told apart by content.
 
     The pixels are Pillow's. A file that is damaged or cut short raises a `DataError`. A JPEG has no checksum,
     so changed bytes that still make a whole image are not noticed.
@@ -31,7 +33,8 @@ def decode(
     Args:
         data: The file's bytes, or a vector of them: frames of one size.
         channels: 1 for grey, 3 for RGB or 4 for RGBA, whatever the file holds. Alpha is dropped, not blended.
-        dtype: "uint8" keeps the high byte of a 16-bit PNG. "uint16" keeps both, and scales others by 257.
+            1 is refused for a palette of colours, and for 16 bits of grey in uint8: see `decode_mask`.
+        dtype: "uint8" keeps the high byte of 16 bits. "uint16" keeps both, and scales others by 257.
         orient: Turn the image as its EXIF orientation says. Boxes stored with it may then no longer fit.
         max_pixels: A file whose header declares more is refused, before any memory is taken for it.
 
@@ -47,13 +50,28 @@ def decode(
     return apply(op, data)
 
 
-@dataclass(frozen=True)
-class Decode(Op):
-    channels: int
-    dtype: str
-    orient: bool
-    max_pixels: int
+@traced
+def decode_mask(data: Any, *, max_pixels: int = MAX_PIXELS) -> Any:
+    """The numbers that a palette, grey or 16-bit file stores, such as classes, as `int32[height, width]`.
+
+    A file in colour is refused, unless all its pixels are grey. The arguments are those of `decode`.
+    """
+    return apply(DecodeMask(arguments.integer("max_pixels", max_pixels, 1)), data)
+
+
+class FromFiles(Op):
+    """An op that makes an array of each file. A vector of files gives frames."""
+
     takes = "bytes"
+    max_pixels: int
+    orient: bool
+
+    @property
+    def pixel(self) -> Spec:
+        raise NotImplementedError
+
+    def each(self, files: ImageFiles) -> RaggedColumn:
+        raise NotImplementedError
 
     def infer(self, data: Node) -> Spec:
         if not data.spec.is_bytes:
@@ -61,55 +79,97 @@ class Decode(Op):
                 f"decode takes the bytes of an image file, not {data.spec}.",
                 "Pixels need no decoding. For a file on disk, pass open(path, 'rb').read().",
             )
-        return Spec(self.dtype, (*data.spec.shape, Dim("height"), Dim("width"), self.channels))
+        return Spec(self.pixel.dtype, (*data.spec.shape, Dim("height"), Dim("width"), *self.pixel.shape))
 
     def lengths(self, node: Node) -> dict[int, Tensor]:
         """From the header, so that a crop is known before the pixels are."""
-        if self.orient or node.spec.rank != 3:
-            return {}
-        return dict(enumerate(apply(Measure(self.max_pixels), Tensor(node.inputs[0]))))
+        data = Tensor(node.inputs[0])
+        return dict(
+            enumerate([*map(as_tensor, data.shape), *apply(Measure(self.max_pixels, self.orient), data)])
+        )
 
     def run(self, data: Column) -> Column:
         if not data.shapes.shape[1]:
-            return self._decode(data)
-        counts = data.sizes
-        firsts, owners = counts.cumsum() - counts, np.repeat(np.arange(data.rows), counts)
-        try:
-            frames = self._decode(data)
-            _check_one_size(frames.shapes, firsts[owners])
-        except DataError as error:
-            frame, error.row = error.row or 0, int(owners[error.row or 0])
-            error.problem = f"frame {frame - firsts[error.row]}: {error.problem}"
-            raise
-        shapes = np.full((data.rows, 3), (0, 0, self.channels))
+            return self.each(ImageFiles(entries(data), self.max_pixels))
+        with _as_frames(data) as owners:
+            frames = self.each(ImageFiles(entries(data), self.max_pixels))
+            _check_one_size(frames.shapes, owners.searchsorted(owners))
+        shapes = np.full((data.rows, 2 + self.pixel.rank), (0, 0, *self.pixel.shape))
         shapes[owners] = frames.shapes
         return RaggedColumn.of(frames.values, np.column_stack([data.shapes, shapes]))
 
-    def _decode(self, data: Column) -> RaggedColumn:
-        files = ImageFiles(entries(data), self.max_pixels)
-        images = files.decode(self.channels, self.dtype)
+
+@dataclass(frozen=True)
+class Decode(FromFiles):
+    channels: int
+    dtype: str
+    orient: bool
+    max_pixels: int
+    spare_masks: bool = True
+
+    @property
+    def pixel(self) -> Spec:
+        return Spec(self.dtype, [self.channels])
+
+    def each(self, files: ImageFiles) -> RaggedColumn:
+        images = files.decode(self.channels, self.dtype, spare_masks=self.spare_masks)
         if self.orient:
             files.turn_upright(images)
         return images
 
 
 @dataclass(frozen=True)
+class DecodeMask(FromFiles):
+    max_pixels: int
+    orient: bool = False
+
+    @property
+    def pixel(self) -> Spec:
+        return Spec("int32", ())
+
+    def each(self, files: ImageFiles) -> RaggedColumn:
+        return files.stored_numbers()
+
+
+@dataclass(frozen=True)
 class Measure(Op):
-    """The height and width that a file's header declares."""
+    """The height and width that a file's header declares. Of several frames, those of the first."""
 
     max_pixels: int
+    orient: bool
     takes = "bytes"
 
     def infer(self, data: Node) -> tuple[Spec, ...]:
         return INTEGER, INTEGER
 
     def run(self, data: Column) -> tuple[Column, ...]:
-        return tuple(map(DenseColumn, ImageFiles(entries(data), self.max_pixels).sizes.T))
+        if not data.shapes.shape[1]:
+            return tuple(map(DenseColumn, self._sizes(data).T))
+        sizes = np.zeros((data.rows, 2), np.int64)
+        with _as_frames(data) as owners:
+            sizes[owners] = self._sizes(data)[owners.searchsorted(owners)]
+        return tuple(map(DenseColumn, sizes.T))
+
+    def _sizes(self, data: Column) -> np.ndarray:
+        files = ImageFiles(entries(data), self.max_pixels)
+        return files.upright_sizes() if self.orient else files.sizes
 
 
 def sides_of(image: Tensor) -> list[Tensor]:
     """The height and width, as int64 scalars."""
     return [as_tensor(np.int64(side) if isinstance(side, int) else side) for side in image.shape[-3:-1]]
+
+
+@contextlib.contextmanager
+def _as_frames(data: Column) -> Iterator[np.ndarray]:
+    """The row that owns each file. An error about a file becomes one about that row."""
+    owners = np.repeat(np.arange(data.rows), data.sizes)
+    try:
+        yield owners
+    except DataError as error:
+        frame, error.row = error.row or 0, int(owners[error.row or 0])
+        error.problem = f"frame {frame - owners.searchsorted(error.row)}: {error.problem}"
+        raise
 
 
 def _check_one_size(shapes: np.ndarray, firsts: np.ndarray) -> None:

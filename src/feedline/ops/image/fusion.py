@@ -20,6 +20,8 @@ from feedline.graph.trace import constant
 from feedline.ops.image import resampling
 from feedline.ops.image.decoding import Decode
 from feedline.ops.image.resizing import Resize, allocate, boxes_in, resized_shapes
+from feedline.ops.numpy.reshaping import Reshape
+from feedline.ops.raw import DecodeRaw
 from feedline.ops.window import copying
 from feedline.ops.window.axes import TAKE, Axis, Ref, whole
 from feedline.ops.window.op import Window
@@ -34,6 +36,7 @@ def resize_a_crop_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Nod
         not isinstance(window, Window)
         or window.hidden
         or window.table
+        or _lies_as_bytes(crop.inputs[0])
         or not all(map(_is_crop, window.axes[-3:-1]))
     ):
         return None
@@ -103,7 +106,8 @@ class OnePass(Op):
         out, phases = self._phases(jobs, np.full((source.rows, 3), channels), window_inputs)
         for row in run_jobs(decoder.phase(files.headers, boxes, channels, pixels.ctypes.data), *phases):
             top, left, height, width = boxes[row].tolist()
-            crop = files.decode_by_library(row, channels)[top : top + height, left : left + width]
+            image = files.decode_by_library(row, channels, np.uint8, self.decode.spare_masks)
+            crop = image[top : top + height, left : left + width]
             pixels[: crop.size].reshape(crop.shape)[...] = crop
             run_jobs(*(phase._replace(jobs=phase.jobs[row : row + 1]) for phase in phases))
         return out
@@ -125,6 +129,13 @@ class OnePass(Op):
         copies[:, copying.FIRST_ROW] = np.arange(len(jobs))
         copies[:, copying.TARGET] = sizes.cumsum() - sizes + out.values.ctypes.data
         return out, [*resampling.phases(jobs), Phase(copying.copy_rows, copies, (plan, resized))]
+
+
+def _lies_as_bytes(node: Node) -> bool:
+    """Whether `read_in_place` has left wide values as bytes, which only a window can read."""
+    while isinstance(node.op, Reshape):
+        node = node.inputs[0]
+    return isinstance(node.op, DecodeRaw) and node.op.in_place
 
 
 def _is_crop(axis: Axis) -> bool:

@@ -7,4 +7,5 @@ declines any other file, and any in which something is amiss, and those go to li
     huffman.py   bits to coefficients, several symbols to a look-up
     pixels.py    coefficients to samples, and samples to colours
     decoder.py   walks the scan, and makes pixels of one region alone
+    fallback.py  the files that it declines
 """
