@@ -5,6 +5,7 @@ import tensorflow as tf
 from tokenizers import Tokenizer
 
 from benchmarks.peers import tfdata
+from benchmarks.peers.tokenizer import fastest_call
 from examples.pipelines.pretraining import LENGTH, WEIGHTS
 
 DOCUMENTS = 500  # Tokenised and packed at a time.
@@ -19,7 +20,7 @@ def pack(documents):
         free, row, segments = rooms.pop(best) if best < len(rooms) else (LENGTH, len(rooms), 0)
         bisect.insort(rooms, (free - len(ids), row, segments + 1))
         placed.append((ids, row, LENGTH - free, segments + 1))
-    tokens = np.zeros((len(rooms), LENGTH), np.int64)
+    tokens = np.zeros((len(rooms), LENGTH), np.int32)
     segment_ids, positions = np.zeros((2, len(rooms), LENGTH), np.int32)
     order, counting = np.random.permutation(len(rooms)), np.arange(LENGTH, dtype=np.int32)
     for ids, row, start, segment in placed:
@@ -29,17 +30,16 @@ def pack(documents):
 
 
 def pipeline(folder, batch_size=16):
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    encode = fastest_call(Tokenizer.from_file(str(folder / "tokenizer.json")))
 
     def tokenise(texts):
-        encodings = tokenizer.encode_batch([text.decode() for text in texts])
-        return pack([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings])
+        return pack(encode([text.decode() for text in texts]))
 
     def prepare(*parts):
         texts = tf.io.parse_example(tf.concat(parts, 0), {"text": tf.io.FixedLenFeature([], tf.string)})[
             "text"
         ]
-        arrays = tf.numpy_function(tokenise, [texts], [tf.int64, tf.int32, tf.int32])
+        arrays = tf.numpy_function(tokenise, [texts], [tf.int32] * 3)
         arrays = [tf.ensure_shape(array, [None, LENGTH]) for array in arrays]
         return dict(zip(["ids", "ids_segment_ids", "ids_positions"], arrays, strict=True))
 

@@ -17,13 +17,9 @@ WEIGHTS = {"web": 0.7, "books": 0.3}
 def pipeline(folder, batch_size=16):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 
-    def tokenise(batch):  # A call for each document would spend as long again on handing over the GIL.
-        encodings = tokenizer.encode_batch([text.decode() for text in batch["text"]])
-        return {"ids": fl.Ragged([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings])}
-
     corpora = [fl.read_tfrecords(folder / name).shuffle().repeat() for name in WEIGHTS]
-    documents = fl.mix(corpora, list(WEIGHTS.values())).batch(1000)
-    sequences = documents.map_python(tokenise, {"ids": "int64[1000, *]"}).unbatch()
+    documents = fl.mix(corpora, list(WEIGHTS.values()))
+    sequences = documents.map(lambda document: {"ids": fl.text.tokenize(document["text"], tokenizer)})
     return sequences.pack(LENGTH, overflow="split").batch(batch_size)
 
 

@@ -52,10 +52,9 @@ def test_no_longer_than_in_tf_data(name):
 
 
 @every_example
-def test_only_tokenising_is_untraced(name):
+def test_nothing_is_untraced(name):
     methods = {node.attr for node in ast.walk(source("examples", name)) if isinstance(node, ast.Attribute)}
-    untraced = methods & {"map_python", "flat_map", "from_generator", "from_sequence"}
-    assert untraced == ({"map_python"} if name == "pretraining" else set())
+    assert not methods & {"map_python", "flat_map", "from_generator", "from_sequence"}
 
 
 @every_example
