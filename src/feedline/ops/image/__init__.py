@@ -16,11 +16,14 @@ from feedline.ops.image.color import (
 from feedline.ops.image.decoding import decode, decode_mask
 from feedline.ops.image.erasing import random_erase
 from feedline.ops.image.geometry import center_crop, crop, crop_or_pad, flip, random_crop, random_flip
+from feedline.ops.image.letterbox import letterbox
 from feedline.ops.image.mixing import cutmix, mixup
+from feedline.ops.image.mosaic import mosaic
 from feedline.ops.image.normalize import normalize, standardize
 from feedline.ops.image.policy import rand_augment
 from feedline.ops.image.resized_crop import random_crop_box, random_resized_crop, resized_crop
 from feedline.ops.image.resizing import resize, resize_shorter
+from feedline.ops.image.scene import Scene
 from feedline.ops.image.tone import (
     autocontrast,
     enhance_brightness,
@@ -32,9 +35,10 @@ from feedline.ops.image.tone import (
     posterize,
     solarize,
 )
-from feedline.ops.image.warp import affine, rotate, shear, translate
+from feedline.ops.image.warp import affine, random_affine, rotate, shear, translate
 
 __all__ = [
+    "Scene",
     "adjust_brightness",
     "adjust_contrast",
     "adjust_hue",
@@ -57,10 +61,13 @@ __all__ = [
     "flip_boxes",
     "gaussian_blur",
     "invert",
+    "letterbox",
     "mixup",
+    "mosaic",
     "normalize",
     "posterize",
     "rand_augment",
+    "random_affine",
     "random_brightness",
     "random_contrast",
     "random_crop",

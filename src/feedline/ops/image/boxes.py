@@ -1,4 +1,4 @@
-"""Keeping boxes in step with their image.
+"""Moving boxes by hand, where a `Scene` would do it.
 
 Boxes are `[..., 4]`, as `ymin, xmin, ymax, xmax` in fractions of the image. So a resize leaves them alone.
 """
@@ -12,11 +12,9 @@ from feedline.core.errors import ShapeError
 from feedline.graph.sizes import as_size, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, traced
-from feedline.ops.image.decoding import sides_of
-from feedline.ops.image.geometry import as_image
+from feedline.ops.image.following import SLIVER
+from feedline.ops.image.layout import as_image, sides_of
 from feedline.ops.image.per_image import Amount
-
-_SLIVER = 0.001  # Of a pixel: what float32 leaves of a box that only touches the window.
 
 
 @traced
@@ -44,7 +42,7 @@ def crop_boxes(
     cut = np.clip(moved, 0, window)
     sides, whole = cut[..., 2:] - cut[..., :2], moved[..., 2:] - moved[..., :2]
     needed = Amount("min_visible", min_visible, 0, 1).checked() * whole.prod(axis=-1)
-    survived = (sides > _SLIVER).all(axis=-1) & ((sides + _SLIVER).prod(axis=-1) >= needed)
+    survived = (sides > SLIVER).all(axis=-1) & ((sides + SLIVER).prod(axis=-1) >= needed)
     return (cut / window).astype(boxes.dtype), survived
 
 

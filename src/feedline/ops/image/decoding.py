@@ -17,6 +17,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, traced
+from feedline.ops.image.layout import one_array
 
 INTEGER = Spec("int64", ())
 
@@ -47,7 +48,7 @@ def decode(
         arguments.flag("orient", orient),
         arguments.integer("max_pixels", max_pixels, 1),
     )
-    return apply(op, data)
+    return apply(op, one_array("decode", data))
 
 
 @traced
@@ -56,7 +57,7 @@ def decode_mask(data: Any, *, max_pixels: int = MAX_PIXELS) -> Any:
 
     A file in colour is refused, unless all its pixels are grey. The arguments are those of `decode`.
     """
-    return apply(DecodeMask(arguments.integer("max_pixels", max_pixels, 1)), data)
+    return apply(DecodeMask(arguments.integer("max_pixels", max_pixels, 1)), one_array("decode_mask", data))
 
 
 class FromFiles(Op):
@@ -153,11 +154,6 @@ class Measure(Op):
     def _sizes(self, data: Column) -> np.ndarray:
         files = ImageFiles(entries(data), self.max_pixels)
         return files.upright_sizes() if self.orient else files.sizes
-
-
-def sides_of(image: Tensor) -> list[Tensor]:
-    """The height and width, as int64 scalars."""
-    return [as_tensor(np.int64(side) if isinstance(side, int) else side) for side in image.shape[-3:-1]]
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from feedline.core.memory import address_of, copy_bytes
 from feedline.graph.trace import traced
 from feedline.ops import random
 from feedline.ops.image.per_image import Amount, fill_amounts, fill_pixel, per_image, repeat_pixel
+from feedline.ops.image.scene import picture
 
 _TRIES = 10
 _KEYS = 2**53  # As many as a float64 amount can tell apart.
@@ -40,7 +41,9 @@ def random_erase(
     amounts = [Amount("key", random.integers(0, _KEYS), 0, _KEYS), Amount("p", p, 0, 1)]
     amounts += [Amount("scale", end) for end in arguments.interval("scale", scale, 0, 1)]
     amounts += [Amount("ratio", end) for end in arguments.interval("ratio", ratio, 1e-6, 1e6)]
-    return per_image("random_erase", _erase, image, *amounts, *fill_amounts(fill, image))
+    return per_image(
+        "random_erase", _erase, image, *amounts, *fill_amounts(fill, picture("random_erase", image))
+    )
 
 
 @kernel

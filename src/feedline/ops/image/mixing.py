@@ -16,6 +16,7 @@ from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, current, traced
 from feedline.ops import random
+from feedline.ops.image.layout import one_array
 from feedline.ops.image.per_image import put
 
 
@@ -118,7 +119,7 @@ class Paste(Op):
 
 
 def _batches(verb: str, images: Any, labels: Any) -> tuple[Tensor, Tensor, Tensor]:
-    images, labels = as_tensor(images), as_tensor(labels)
+    images, labels = as_tensor(one_array(verb, images)), as_tensor(labels)
     if images.dtype.name not in ("uint8", "float32"):
         raise ShapeError(f"{verb} takes uint8 or float32 images, not {images.spec}.")
     if labels.dtype != np.float32 or labels.ndim < 2 or not images.ndim:

@@ -15,7 +15,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import expect
 from feedline.graph.trace import apply, as_tensor, traced
-from feedline.ops.image.geometry import as_image
+from feedline.ops.image.scene import picture, showing
 
 
 @traced
@@ -24,7 +24,7 @@ def normalize(image: Any, mean: Any, std: Any) -> Any:
 
     They are in the image's own units: for uint8, from 0 to 255. Nothing is divided by 255 first.
     """
-    image, mean, std = as_image("normalize", image), as_tensor(mean), as_tensor(std)
+    given, image, mean, std = image, picture("normalize", image), as_tensor(mean), as_tensor(std)
     for name, values in (("mean", mean), ("std", std)):
         if values.ndim > 1:
             raise ShapeError(f"normalize takes a scalar {name}, or one for each channel, not {values.spec}.")
@@ -33,7 +33,7 @@ def normalize(image: Any, mean: Any, std: Any) -> Any:
             image = expect(image, [*[None] * (image.ndim - 1), values.shape[0]], purpose)
     if std.node.value is not None and not std.node.value.all():
         raise ArgumentError(f"normalize cannot divide by a std of zero: {std.node.value.tolist()}.")
-    return (image.astype("float32") - mean.astype("float32")) / std.astype("float32")
+    return showing(given, (image.astype("float32") - mean.astype("float32")) / std.astype("float32"))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def standardize(image: Any) -> Any:
     As in TensorFlow's `per_image_standardization`, the deviation is at least `1 / sqrt(size)`, so that a
     plain image gives zeros.
     """
-    return apply(Standardize(), as_image("standardize", image))
+    return showing(image, apply(Standardize(), picture("standardize", image)))
 
 
 @kernel

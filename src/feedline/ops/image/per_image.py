@@ -1,4 +1,4 @@
-"""The one op behind colour, tone, blur and warp: a kernel that turns each image into one of the same size.
+"""The one op behind colour, tone, blur and warp: a kernel that turns each image into another.
 
 Such a kernel is `kernel(source, target, plan, amounts)`. `source` and `target` are flat, and hold a whole
 column. For each image, `plan` has its start in both, and its height, width and channels; `amounts` has
@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import arguments, buffers
-from feedline.core.column import Column, DenseColumn, RaggedColumn
+from feedline.core import arguments
+from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError
 from feedline.core.kernel import Kernel, brief_kernel, inline_kernel
 from feedline.core.memory import read_only
 from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.graph.tensor import Operand
+from feedline.graph.tensor import Operand, Tensor
 from feedline.graph.trace import apply, as_tensor
-from feedline.ops.image.geometry import as_image
+from feedline.ops.common.allocation import allocated
+from feedline.ops.image.scene import picture, showing
 
 _LARGEST = 1e9  # Refuses infinities, and keeps a kernel's integers from overflowing.
 
@@ -60,18 +61,18 @@ def per_image(
     """Apply `kernel`. `channels` are the counts that it takes, if not all, and `gives` its result's."""
     limits = tuple(amount._replace(value=None) for amount in amounts)
     op = PerImage(verb, kernel, limits, tuple(dtypes), tuple(channels), gives)
-    return apply(op, as_image(verb, image), *(amount.checked() for amount in amounts))
+    return showing(image, apply(op, picture(verb, image), *(amount.checked() for amount in amounts)))
 
 
-def fill_amounts(fill: Any, image: Any) -> list[Amount]:
+def fill_amounts(fill: Any, image: Tensor) -> list[Amount]:
     """`fill`, a number or one for each channel, as the last of a kernel's amounts."""
-    spec = as_tensor(image).spec
+    spec = image.spec
     values = list(fill) if isinstance(fill, list | tuple) or np.ndim(fill) == 1 else [fill]
     if len(values) != 1 and (len(values),) != spec.shape[-1:]:
         raise ShapeError(
             f"fill has {len(values)} values, but must have one, or one for each channel of {spec}."
         )
-    limits = (0, 255) if spec.dtype == np.uint8 else ()
+    limits = (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max) if spec.dtype.kind in "iu" else ()
     return [Amount("fill", value, *limits) for value in values]
 
 
@@ -97,18 +98,23 @@ class PerImage(Op):
             raise ShapeError(self._wrong_channels(spec), advice)
         return Spec(spec.dtype, (*spec.shape[:-1], self.gives or spec.shape[-1]))
 
+    def lengths(self, node: Node) -> dict[int, Tensor]:
+        return dict(enumerate(map(as_tensor, Tensor(node.inputs[0]).shape)))
+
     def run(self, image: Column, *columns: Column) -> Column:
-        source, amounts = image.ragged(), np.empty((image.rows, len(columns)))
+        source = image.ragged()
+        shapes = source.shapes.copy()
+        if self.gives:
+            shapes[:, -1] = self.gives
+        return run_kernel(self.kernel, source, shapes, self.amounts(source, columns))
+
+    def amounts(self, source: RaggedColumn, columns: Sequence[Column]) -> np.ndarray:
+        """`float64[rows, amounts]`, once they and the channels are seen to be in range."""
+        amounts = np.empty((source.rows, len(columns)))
         for index, column in enumerate(columns):
             amounts[:, index] = column.dense().values
         self._check(source.shapes, amounts)
-        shapes, starts = source.shapes.copy(), source.starts.copy()
-        frames = int(shapes[:, :-3].prod(axis=1).sum()) if shapes.shape[1] > 3 else image.rows
-        plan, each = np.empty((frames, 5), np.int64), np.empty((frames, len(columns)))
-        frames, size = _lay_out(shapes, starts, amounts, self.gives or 0, plan, each)
-        target = RaggedColumn(buffers.empty(size, source.values.dtype), shapes, starts)
-        self.kernel(read_only(source.values), target.values, plan[:frames], each)
-        return DenseColumn(target.values.reshape(image.rows, *shapes[0])) if target.is_uniform else target
+        return amounts
 
     @functools.cached_property
     def _ranges(self) -> np.ndarray:
@@ -138,33 +144,39 @@ def _first_outside(amounts: np.ndarray, ranges: np.ndarray) -> tuple[int, int]:
     return -1, -1
 
 
+def run_kernel(kernel: Kernel, source: RaggedColumn, shapes: np.ndarray, amounts: np.ndarray) -> Column:
+    """A column with these `shapes`, which `kernel` has filled."""
+    target = allocated(shapes, source.values.dtype)
+    frames = int(shapes[:, :-3].prod(axis=1).sum()) if shapes.shape[1] > 3 else source.rows
+    plan, each = np.empty((frames, 5), np.int64), np.empty((frames, amounts.shape[1]))
+    frames = _lay_out(source.shapes.copy(), source.starts.copy(), shapes, amounts, plan, each)
+    kernel(read_only(source.values), target.values.reshape(-1), plan[:frames], each)
+    return target
+
+
 @brief_kernel
 def _lay_out(
     shapes: np.ndarray,
     starts: np.ndarray,
+    new_shapes: np.ndarray,
     amounts: np.ndarray,
-    gives: int,
     plan: np.ndarray,
     each: np.ndarray,
-) -> tuple[int, int]:
-    """Fill `plan` and `each` for every image that is not empty, and make `shapes` and `starts` the result's.
-
-    Gives the number of such images, and the result's size.
-    """
-    images = size = 0
+) -> int:
+    """Fill `plan` and `each` for every image whose result is not empty. Gives their number."""
+    images = to = 0
     for row in range(len(shapes)):
         height, width, channels, frames = shapes[row, -3], shapes[row, -2], shapes[row, -1], 1
         for axis in range(shapes.shape[1] - 3):
             frames *= shapes[row, axis]
-        at, starts[row], shapes[row, -1] = starts[row], size, gives or channels
-        for _ in range(frames if height * width * channels else 0):
-            for index, entry in enumerate((at, size, height, width, channels)):
+        at, size = starts[row], new_shapes[row, -3] * new_shapes[row, -2] * new_shapes[row, -1]
+        for _ in range(frames if size else 0):
+            for index, entry in enumerate((at, to, height, width, channels)):
                 plan[images, index] = entry
             for index in range(amounts.shape[1]):
                 each[images, index] = amounts[row, index]
-            at, size = at + height * width * channels, size + height * width * shapes[row, -1]
-            images += 1
-    return images, size
+            at, to, images = at + height * width * channels, to + size, images + 1
+    return images
 
 
 @inline_kernel

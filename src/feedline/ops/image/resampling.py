@@ -10,9 +10,24 @@ import numpy as np
 
 from feedline.core import buffers
 from feedline.core.jobs import Phase, job_kernel
-from feedline.core.kernel import Kernel, inline_kernel
+from feedline.core.kernel import inline_kernel
 from feedline.core.memory import copy_bytes
-from feedline.core.simd import Lanes, accumulate, interleave, load, routine, store, write_int64
+from feedline.core.simd import Lanes, read_int64, routine, store, write_int64
+from feedline.ops.image.sampling import gather
+from feedline.ops.image.weighted_sums import (
+    FRACTION,
+    LANES,
+    ROWS,
+    byte_down,
+    bytes_across,
+    bytes_down,
+    float_down,
+    floats_across,
+    floats_down,
+    integer_down,
+    integers_across,
+    integers_down,
+)
 
 METHODS = ("nearest", "bilinear", "bicubic", "area")
 _NEAREST, _BILINEAR, _BICUBIC, _AREA = range(4)
@@ -24,12 +39,10 @@ FIELDS = 14
 # The kinds of arithmetic: on float32; on uint8, rounded once; on uint8, in Pillow's fixed point.
 FLOATS, BYTES, INTEGERS = range(3)
 
-_ROWS = 4
-_LANES = 32
-_FRACTION = 22  # The bits that Pillow keeps of a weight, for uint8.
-
 
 def phases(jobs: np.ndarray) -> list[Phase]:
+    if jobs[0, METHOD] == _NEAREST:
+        return [_phase(jobs)._replace(kernel=_pick)]
     if jobs[0, ARITHMETIC] != INTEGERS:
         return [_phase(jobs)]
     # Where the first pass is clipped, it shows which axis goes first. This is Pillow's choice, from 13.0 on.
@@ -56,7 +69,7 @@ def _phase(jobs: np.ndarray, source: np.ndarray | None = None) -> Phase:
     # The workspace holds the taps of both axes, the strip between the passes, and four lines.
     most = jobs.max(axis=0).tolist()
     taps = 4 * (most[HEIGHT] + most[WIDTH]) + 12 * (most[NEW_HEIGHT] + most[NEW_WIDTH])
-    strip_and_lines = _ROWS * ((2 * most[WIDTH] + most[NEW_WIDTH] + 1) * most[CHANNELS] + 16)
+    strip_and_lines = ROWS * ((2 * most[WIDTH] + most[NEW_WIDTH] + 1) * most[CHANNELS] + 16)
     work = buffers.empty(taps + strip_and_lines + 16, np.float32)
     jobs[:, WORK] = work.ctypes.data
     return Phase(_resample, jobs, (work, source))
@@ -76,8 +89,8 @@ def _resample(job: np.ndarray) -> bool:
     room, target = line_bytes + 4 * item, job[TARGET]
 
     for frame in range(job[FRAMES]):
-        for y in range(0, new_height, _ROWS):
-            rows = min(new_height - y, _ROWS)
+        for y in range(0, new_height, ROWS):
+            rows = min(new_height - y, ROWS)
             _pass_down(
                 job, job[SOURCE] + frame * job[FRAME_BYTES], down + down_size * y, down_size, rows, strip
             )
@@ -90,6 +103,35 @@ def _resample(job: np.ndarray) -> bool:
                 copy_bytes(target, lines + row * room, line_bytes)
                 target += line_bytes
     return True
+
+
+@job_kernel
+def _pick(job: np.ndarray) -> bool:
+    """The nearest pixel needs no sums, and a row that is repeated is only copied."""
+    size, rows, columns = job[CHANNELS], job[WORK], job[WORK] + 8 * job[NEW_HEIGHT]
+    _nearest(job, job[HEIGHT], job[NEW_HEIGHT], job[ROW_BYTES], rows)
+    _nearest(job, job[WIDTH], job[NEW_WIDTH], size, columns)
+    target, line_bytes = job[TARGET], job[NEW_WIDTH] * size
+    for frame in range(job[FRAMES]):
+        for y in range(job[NEW_HEIGHT]):
+            row = read_int64(rows + 8 * y)
+            if y and row == read_int64(rows + 8 * y - 8):
+                copy_bytes(target, target - line_bytes, line_bytes)
+            else:
+                gather(target, job[SOURCE] + frame * job[FRAME_BYTES] + row, columns, job[NEW_WIDTH], size)
+            target += line_bytes
+    return True
+
+
+@inline_kernel
+def _nearest(job: np.ndarray, size: int, count: int, stride: int, offsets: int) -> None:
+    """Pillow and TensorFlow round differently, which decides the ties."""
+    scale = size / count
+    position = scale / 2
+    for new in range(count):
+        old = int(position if job[ANTIALIAS] else np.float32(new + 0.5) * np.float32(scale))
+        write_int64(offsets + 8 * new, min(old, size - 1) * stride)
+        position += scale
 
 
 @inline_kernel
@@ -106,14 +148,11 @@ def _weigh(job: np.ndarray, size: int, count: int, taps: int) -> tuple[int, int]
     reach = 2 * spread if method == _BICUBIC else spread
     if method == _AREA:
         reach = spread / 2 if antialias else (scale + 1) / 2
-    room, widest, position = math.ceil(2 * reach) + 1, 1, scale / 2
-    bits = _FRACTION if job[ARITHMETIC] == INTEGERS else 40
+    room, widest = math.ceil(2 * reach) + 1, 1
+    bits = FRACTION if job[ARITHMETIC] == INTEGERS else 40
     for new in range(count):
         centre = (new + 0.5) * scale
         first, stop = max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), size)
-        if method == _NEAREST:  # The two libraries round differently, which decides the ties.
-            first = min(int(position if antialias else np.float32(new + 0.5) * np.float32(scale)), size - 1)
-            stop, position = first + 1, position + scale
         total, used = 0.0, 1
         for tap in range(stop - first):
             weight = _filter((first + tap - centre + 0.5) * (1 / spread), method, antialias, scale)
@@ -139,32 +178,32 @@ def _filter(offset: float, method: int, antialias: bool, scale: float) -> float:
         return 1 - x if x < 1 else 0.0
     if method == _BICUBIC:  # Keys' cubic, with a = -0.5.
         return (1.5 * x - 2.5) * x * x + 1 if x < 1 else ((2.5 - 0.5 * x) * x - 4) * x + 2 if x < 2 else 0.0
-    if method == _AREA and antialias:
+    if antialias:
         return 1.0 if -0.5 < offset <= 0.5 else 0.0
-    if method == _AREA:  # How much of the old pixel the new one covers.
-        return max(min((scale + 1) / 2 - x, min(scale, 1.0)), 0.0)
-    return 1.0
+    return max(
+        min((scale + 1) / 2 - x, min(scale, 1.0)), 0.0
+    )  # How much of the old pixel the new one covers.
 
 
 @inline_kernel
 def _pass_down(job: np.ndarray, source: int, taps: int, tap_bytes: int, rows: int, strip: int) -> None:
     row_bytes, values, kind = job[ROW_BYTES], job[WIDTH] * job[CHANNELS], job[ARITHMETIC]
-    last, lanes = taps + (rows - 1) * tap_bytes, _LANES if values >= _LANES else 1
+    last, lanes = taps + (rows - 1) * tap_bytes, LANES if values >= LANES else 1
     for start in range(0, values, lanes):
         at = min(start, values - lanes)  # The last vector overlaps the one before, and reads nothing beyond.
         old, new = source + (4 * at if kind == FLOATS else at), strip + 16 * at
-        if lanes == _LANES and kind == BYTES:
-            _bytes_down(old, row_bytes, taps, tap_bytes, last, new)
-        elif lanes == _LANES and kind == FLOATS:
-            _floats_down(old, row_bytes, taps, tap_bytes, last, new)
-        elif lanes == _LANES:
-            _integers_down(old, row_bytes, taps, tap_bytes, last, new)
+        if lanes == LANES and kind == BYTES:
+            bytes_down(old, row_bytes, taps, tap_bytes, last, new)
+        elif lanes == LANES and kind == FLOATS:
+            floats_down(old, row_bytes, taps, tap_bytes, last, new)
+        elif lanes == LANES:
+            integers_down(old, row_bytes, taps, tap_bytes, last, new)
         elif kind == BYTES:
-            _byte_down(old, row_bytes, taps, tap_bytes, last, new)
+            byte_down(old, row_bytes, taps, tap_bytes, last, new)
         elif kind == FLOATS:
-            _float_down(old, row_bytes, taps, tap_bytes, last, new)
+            float_down(old, row_bytes, taps, tap_bytes, last, new)
         else:
-            _integer_down(old, row_bytes, taps, tap_bytes, last, new)
+            integer_down(old, row_bytes, taps, tap_bytes, last, new)
 
 
 @inline_kernel
@@ -174,78 +213,10 @@ def _pass_across(
     channels, count = job[CHANNELS], job[NEW_WIDTH]
     if job[ARITHMETIC] == BYTES:
         for x in range(count):
-            _bytes_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)
+            bytes_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)
     elif job[ARITHMETIC] == FLOATS:
         for x in range(count):
-            _floats_across(strip, 16 * channels, taps + x * tap_bytes, line + 4 * x * channels, room)
+            floats_across(strip, 16 * channels, taps + x * tap_bytes, line + 4 * x * channels, room)
     else:
         for x in range(count):
-            _integers_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)
-
-
-def _weighted_sum(source: Lanes, step: Lanes, taps: Lanes, count: Lanes, dtype: str, start: Lanes) -> Lanes:
-    """If `start` is integers, the sum is in fixed point, and is then rounded and clipped as a byte."""
-    first = source + step * load(taps, "int32").astype("int64")
-
-    def add(total: Lanes, tap: Lanes) -> Lanes:
-        values = load(first + step * tap, dtype, start.count).astype(start.dtype)
-        weight = load(taps + 8 + tap * 4, "float32")
-        if start.dtype.kind == "f":
-            return total.plus_product(values, weight)
-        return total + values * (weight * 2.0**_FRACTION).astype("int32")
-
-    total = accumulate(count, start, add)
-    return total if start.dtype.kind == "f" else ((total + (1 << (_FRACTION - 1))) >> _FRACTION).clip(0, 255)
-
-
-def _count_of(taps: Lanes) -> Lanes:
-    return load(taps + 4, "int32").astype("int64")
-
-
-def _down(dtype: str, summed_in: str) -> tuple[Kernel, Kernel]:
-    """Routines that make one value, and a vector of them, in each of four rows."""
-
-    def emit(
-        lanes: int, source: Lanes, row_bytes: Lanes, taps: Lanes, tap_bytes: Lanes, last: Lanes, strip: Lanes
-    ) -> None:
-        zeros = source.full(0, summed_in, lanes)
-        rows = [(taps + tap_bytes * row).minimum(last) for row in range(_ROWS)]
-        store(
-            strip, interleave([_weighted_sum(source, row_bytes, t, _count_of(t), dtype, zeros) for t in rows])
-        )
-
-    return routine(emit, 1), routine(emit, _LANES)
-
-
-_byte_down, _bytes_down = _down("uint8", "float32")
-_float_down, _floats_down = _down("float32", "float32")
-_integer_down, _integers_down = _down("uint8", "int32")
-
-
-@routine
-def _bytes_across(strip: Lanes, step: Lanes, taps: Lanes, count: Lanes, target: Lanes, room: Lanes) -> None:
-    """Every pixel takes `count` taps, some of them idle, as a loop of one length is never mispredicted."""
-    pixel = _weighted_sum(strip, step, taps, count, "float32", strip.full(0.5, "float32", 16))
-    _store_rows(pixel.astype("int32").clip(0, 255).astype("uint8"), target, room)
-
-
-@routine
-def _floats_across(strip: Lanes, step: Lanes, taps: Lanes, target: Lanes, room: Lanes) -> None:
-    """No tap is idle here, as nought times infinity is not nought."""
-    pixel = _weighted_sum(strip, step, taps, _count_of(taps), "float32", strip.full(0, "float32", 16))
-    _store_rows(pixel, target, room)
-
-
-@routine
-def _integers_across(
-    strip: Lanes, step: Lanes, taps: Lanes, count: Lanes, target: Lanes, room: Lanes
-) -> None:
-    pixel = _weighted_sum(strip, step, taps, count, "int32", strip.full(0, "int32", 16))
-    _store_rows(pixel.astype("uint8"), target, room)
-
-
-def _store_rows(pixel: Lanes, target: Lanes, room: Lanes) -> None:
-    """Four channels go to each row. Any that the image lacks are overwritten by the next pixel."""
-    rows = pixel[(_ROWS * channel + row for row in range(_ROWS) for channel in range(4))]
-    for row in range(_ROWS):
-        store(target + room * row, rows[range(4 * row, 4 * row + 4)])
+            integers_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)

@@ -1,4 +1,4 @@
-"""`random_resized_crop`, and its two halves, for when boxes and masks have to follow the image."""
+"""`random_resized_crop`, and its two halves."""
 
 import math
 from dataclasses import dataclass
@@ -15,9 +15,10 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.trace import apply, next_draw, traced
-from feedline.ops.image.decoding import INTEGER, sides_of
-from feedline.ops.image.geometry import as_image
+from feedline.ops.image.decoding import INTEGER
+from feedline.ops.image.layout import sides_of
 from feedline.ops.image.resizing import resize_box
+from feedline.ops.image.scene import picture
 
 _TRIES = 10
 
@@ -38,10 +39,8 @@ def random_resized_crop(
 
     It is `resized_crop` on the result of `random_crop_box`. Straight after `decode`, only the box is decoded.
     """
-    image = as_image("random_resized_crop", image)
-    return resize_box(
-        image, random_crop_box(image, scale=scale, ratio=ratio), height, width, method, antialias
-    )
+    box = random_crop_box(picture("random_resized_crop", image), scale=scale, ratio=ratio)
+    return resize_box("random_resized_crop", image, box, height, width, method, antialias)
 
 
 @traced
@@ -67,7 +66,7 @@ def random_crop_box(
     """
     key, draw = next_draw()
     scale, ratio = arguments.interval("scale", scale, 0, 1e6), arguments.interval("ratio", ratio, 1e-6, 1e6)
-    return apply(RandomBox(scale, ratio, draw), *sides_of(as_image("random_crop_box", image)), key)
+    return apply(RandomBox(scale, ratio, draw), *sides_of(picture("random_crop_box", image)), key)
 
 
 @traced
@@ -86,7 +85,7 @@ def resized_crop(
     """Crop a box, which must lie in the image, and `resize` it to `height` by `width`, in one pass."""
     corner = as_size(top, "top"), as_size(left, "left")
     box = (*corner, as_size(crop_height, "crop_height", 1), as_size(crop_width, "crop_width", 1))
-    return resize_box(as_image("resized_crop", image), box, height, width, method, antialias)
+    return resize_box("resized_crop", image, box, height, width, method, antialias)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,10 @@ from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, traced
 from feedline.ops.common.allocation import allocated
 from feedline.ops.image import resampling
-from feedline.ops.image.decoding import INTEGER, sides_of
-from feedline.ops.image.geometry import as_image
+from feedline.ops.image.decoding import INTEGER
+from feedline.ops.image.following import followed
+from feedline.ops.image.layout import sides_of
+from feedline.ops.image.scene import picture
 
 MAX_VALUES = 2**32  # In one element's result.
 
@@ -37,7 +39,7 @@ def resize(image: Any, height: Any, width: Any, *, method: str = "bilinear", ant
         antialias: If true the result is within one level of Pillow's (whose name for "area" is `BOX`),
             and otherwise within one level of `tf.image.resize`'s.
     """
-    return resize_box(as_image("resize", image), (), height, width, method, antialias)
+    return resize_box("resize", image, (), height, width, method, antialias)
 
 
 @traced
@@ -46,19 +48,30 @@ def resize_shorter(image: Any, size: Any, *, method: str = "bilinear", antialias
 
     The other arguments are those of `resize`.
     """
-    image, size = as_image("resize_shorter", image), as_size(size, "size", 1)
-    height, width = apply(ScaledSides(), *sides_of(image), size)
-    return resize_box(image, (), height, width, method, antialias)
+    sides = sides_of(picture("resize_shorter", image))
+    height, width = apply(ScaledSides(), *sides, as_size(size, "size", 1))
+    return resize_box("resize_shorter", image, (), height, width, method, antialias)
 
 
 def resize_box(
-    image: Tensor, box: tuple[Tensor, ...], height: Any, width: Any, method: str, antialias: bool
-) -> Tensor:
-    """Resize the `box` (top, left, height, width) of `image`, or all of it if `box` is empty."""
+    verb: str, given: Any, box: tuple[Tensor, ...], height: Any, width: Any, method: str, antialias: bool
+) -> Any:
+    """Resize the `box` (top, left, height, width) of an image or a scene, or all of it if `box` is empty."""
+    image = picture(verb, given)
     op = Resize(
         arguments.choice("method", method, resampling.METHODS), arguments.flag("antialias", antialias)
     )
-    return apply(op, image, as_size(height, "height", 1), as_size(width, "width", 1), *box)
+    numbers = as_size(height, "height", 1), as_size(width, "width", 1), *box
+    resized = apply(op, image, *numbers)
+    top, left, tall, wide = box or (as_size(0), as_size(0), *sides_of(image))
+    return followed(
+        verb,
+        given,
+        resized,
+        (wide / numbers[1], 0, left, 0, tall / numbers[0], top),
+        lambda mask, _: apply(Resize("nearest", antialias=True), mask, *numbers),
+        min_visible=0 if box else None,
+    )
 
 
 @dataclass(frozen=True)
