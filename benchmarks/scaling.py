@@ -102,7 +102,7 @@ if __name__ == "__main__":
     data = args.folder / f"{args.files}x{args.records}x{args.bytes}"
     write(data, args.files, args.records, args.bytes)
     os.environ["FEEDLINE_CACHE"] = str(args.folder / "cache")
-    shutil.rmtree(args.folder / "cache" / "index", ignore_errors=True)
+    shutil.rmtree(args.folder / "cache" / "index-v2", ignore_errors=True)
     for step in (build_index, one_rank, shuffle):
         process = multiprocessing.get_context("spawn").Process(
             target=step, args=(data, args.files * args.records)

@@ -33,6 +33,7 @@ from feedline.dataset.sources import (
 from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
 from feedline.formats.feature import Feature
+from feedline.formats.format import Block, Format
 from feedline.ops import audio, image, random, text, video
 from feedline.ops.branching import cond, switch
 from feedline.ops.common.checks import ensure_shape
@@ -46,18 +47,22 @@ from feedline.ops.text import hash_bucket, lookup
 from feedline.ops.weights import assert_broadcastable
 from feedline.runtime.iterator import Iterator
 from feedline.runtime.report import Stats
+from feedline.storage.file import File
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AccessError",
     "ArgumentError",
+    "Block",
     "ChangedError",
     "DataError",
     "Dataset",
     "Dim",
     "Feature",
     "FeedlineError",
+    "File",
+    "Format",
     "GuardError",
     "Iterator",
     "Queue",

@@ -204,17 +204,33 @@ def numbers(request, tmp_path):
     return prepared(tmp_path, request.param, {"train": shards[:3], "test": shards[3:]})
 
 
+def test_an_image_of_unknown_channels_has_those_that_tensorflow_gives(tmp_path, tf):
+    def saved(mode, kind, **options):
+        Image.fromarray(PIXELS).convert(mode).save(file := io.BytesIO(), kind, **options)
+        return file.getvalue()
+
+    files = [saved(mode, "png") for mode in ("RGB", "L", "LA", "P", "RGBA", "1", "L")]
+    files += [saved("P", "png", transparency=0), saved("L", "jpeg"), saved("L", "bmp")]
+    prepared(tmp_path, group(x=image(-1, -1, -1)), {"train": [[{"x": strings(each)} for each in files]]})
+    ds = fl.read_tfds(tmp_path, "train")
+    assert ds.spec == {"x": "uint8[height, width, channels]"}
+    for element, file in zip(ds, files, strict=True):
+        np.testing.assert_allclose(element["x"], tf.image.decode_image(file).numpy(), atol=1, strict=True)
+
+
 def test_splits(numbers):
     for split, wanted in {
         "train": range(10), "train[:25%]": range(2), "train[35%:]": range(4, 10), "train[-20%:]": [8, 9],
-        "train[3:8]": range(3, 8), "train[5:5]": [], "train[1shard]": [4, 5, 6], "train[:2shard]": range(7),
-        "test + train[:1]": [10, 11, 0], "all": range(12),
+        "train[3:8]": range(3, 8), "train[5:5]+test": [10, 11], "train[1shard]": [4, 5, 6],
+        "train[:2shard]": range(7), "test + train[:1]": [10, 11, 0], "all": range(12),
     }.items():  # fmt: skip
         ds = fl.read_tfds(numbers, split)
         assert ([element["a"]["n"] for element in ds], len(ds)) == (list(wanted), len(wanted)), split
     for split, message in {
         "trian": "Did you mean 'train'",
         "train[:11]": "outside a split of 10",
+        "train[5:5]": "has no records",
+        "train[:1%]+test[2:]": "has no records",
         "train[3]": "not a split",
     }.items():
         with pytest.raises(fl.ShapeError, match=message):

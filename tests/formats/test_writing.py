@@ -228,7 +228,7 @@ def test_a_writer_killed_at_any_step_leaves_the_old_data_or_an_error(tmp_path):
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=200)
     assert numbers_in(tmp_path / "0") == list(range(10))
     for step in range(1, 9):
-        with pytest.raises(fl.DataError, match=r"stopped before it finished|missing|no record files"):
+        with pytest.raises(fl.DataError, match=r"stopped before it finished|missing|no data files"):
             numbers_in(tmp_path / str(step))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from feedline.cli import terminal
@@ -16,8 +15,11 @@ from feedline.core.column import Column
 from feedline.core.errors import DataError
 from feedline.core.ragged import to_values
 from feedline.core.text import listing
+from feedline.formats.source import Source
 from feedline.formats.tfrecord.example.survey import Survey
-from feedline.formats.tfrecord.records import RecordFiles
+from feedline.formats.tfrecord.format import Payloads, open_records
+from feedline.formats.tfrecord.records.framing import OVERHEAD
+from feedline.formats.tfrecord.records.payloads import payloads_of
 from feedline.formats.tfrecord.schema import Schema
 from feedline.storage.paths import check_complete, is_companion
 from feedline.storage.stores import is_url
@@ -29,7 +31,8 @@ Files = Annotated[
 
 def record_names(names: list[str]) -> list[str]:
     """A shell expands a glob before feedline sees it, so this does for its matches what a glob would."""
-    others = [name for name in names if os.path.isfile(name) and is_companion(os.path.basename(name), "*")]
+    is_data = Payloads().is_data
+    others = [n for n in names if os.path.isfile(n) and is_companion(os.path.basename(n), "*", is_data)]
     if 0 < len(others) < len(names):
         terminal.note(f"left out as no record files: {listing(map(os.path.basename, others), 6)}.")
         names = [name for name in names if name not in others]
@@ -40,9 +43,9 @@ def record_names(names: list[str]) -> list[str]:
     return names
 
 
-def open_files(names: list[str]) -> RecordFiles:
+def open_files(names: list[str]) -> Source:
     try:
-        return RecordFiles(names)
+        return open_records(names)
     except DataError as error:
         if any(error.path == os.path.abspath(name) and not os.path.exists(name) for name in names):
             raise WrongCall(str(error)) from None
@@ -55,25 +58,23 @@ def shown(path: str) -> str:
 
 
 def payloads(
-    files: RecordFiles, verb: str, on_damage: Callable[[DataError], None] | None = None
+    files: Source, verb: str, on_damage: Callable[[DataError], None] | None = None
 ) -> Iterator[Chunk]:
     """Every record, verified, under a progress bar. With `on_damage`, damaged ones go there instead."""
     # A compressed file's size says little of its records', so the bar goes by files unless all are plain.
     by_bytes = False
     with contextlib.suppress(DataError):  # Reading will meet the same fault, and report it in its turn.
-        by_bytes = files.is_plain_local
+        by_bytes = files.is_cheap
     total = sum(files.sizes) if by_bytes else len(files.paths) if len(files.paths) > 1 else None
-    with (
-        terminal.progress(verb, total) as advance,
-        contextlib.closing(files.stream(on_damage=on_damage)) as blocks,
-    ):
-        finished = 0
-        for block in blocks:
-            chunk = block.read(np.arange(block.rows))
-            yield chunk
-            current = int(chunk.places.table[-1, 0])
-            advance(block.nbytes if by_bytes else current - finished)
-            finished = current
+    with terminal.progress(verb, total) as advance:
+        for number in range(len(files.paths)):
+            for piece in files.pieces(number, (), tolerant=on_damage is not None):
+                if piece.raw:
+                    yield (chunk := payloads_of(piece.raw))
+                    advance(int(chunk.columns[0].sizes.sum()) + OVERHEAD * chunk.rows if by_bytes else 0)
+                elif piece.error and on_damage:
+                    on_damage(piece.error)
+            advance(0 if by_bytes else 1)
 
 
 @dataclass

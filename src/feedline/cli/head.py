@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from feedline.cli import contents, terminal
@@ -14,8 +13,9 @@ from feedline.core.chunk import Chunk
 from feedline.core.errors import DataError
 from feedline.core.ragged import Ragged
 from feedline.core.values import spec_of
+from feedline.formats.source import Source
 from feedline.formats.tfrecord import sidecar
-from feedline.formats.tfrecord.records import RecordFiles
+from feedline.formats.tfrecord.records.payloads import payloads_of
 from feedline.formats.tfrecord.schema import Schema
 
 _WIDTH = 72  # About how many characters of a list are shown.
@@ -38,10 +38,11 @@ def head(
         say("There are no records.")
 
 
-def _records(files: RecordFiles) -> Any:
-    with contextlib.closing(files.stream()) as blocks:
-        for block in blocks:
-            yield from (block.read(np.array([row])) for row in range(block.rows))
+def _records(files: Source) -> Any:
+    for number in range(len(files.paths)):
+        for piece in files.pieces(number, ()):
+            assert piece.raw
+            yield from (payloads_of(piece.raw.take(slice(row, row + 1))) for row in range(piece.rows))
 
 
 def _rows(record: Chunk, written: Schema | None) -> list[list[terminal.Words]]:

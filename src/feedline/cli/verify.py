@@ -10,8 +10,8 @@ from feedline.cli.files import Files, open_files, payloads, record_names, shown
 from feedline.cli.terminal import BAD, FAINT, GOOD, NAME, say
 from feedline.core.errors import DataError
 from feedline.core.text import counted
+from feedline.formats.source import Source
 from feedline.formats.tfrecord import sidecar
-from feedline.formats.tfrecord.records import RecordFiles
 from feedline.storage.stores import is_url
 
 
@@ -44,7 +44,7 @@ def verify(files: Files) -> None:
     raise typer.Exit(1)
 
 
-def _unlike_written(files: RecordFiles) -> Iterator[DataError]:
+def _unlike_written(files: Source) -> Iterator[DataError]:
     """What no checksum shows, but the writer's metadata does: a file that was cut between two records."""
     load = functools.cache(sidecar.Sidecar.load)
     for path, size in zip(files.paths, files.sizes, strict=True):

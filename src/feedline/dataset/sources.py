@@ -10,8 +10,9 @@ from feedline.dataset.stages.combining import Zip
 from feedline.dataset.stages.files import Records
 from feedline.dataset.stages.memory import Arrays, Generated, Items, Range
 from feedline.dataset.stages.mixing import Mix
+from feedline.formats.tfrecord.format import open_records, with_schema
 from feedline.formats.tfrecord.inference import schema_for
-from feedline.formats.tfrecord.records import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES, RecordFiles
+from feedline.formats.tfrecord.records import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES
 
 
 @public
@@ -41,7 +42,7 @@ def read_tfrecords(
         local_copy: Read remote files through a copy in the cache folder, even in order.
         storage_options: Passed to fsspec, for remote files.
     """
-    opened = RecordFiles(
+    opened = open_records(
         files,
         compression=compression,
         max_record_bytes=max_record_bytes,
@@ -49,11 +50,8 @@ def read_tfrecords(
         local_copy=local_copy,
         storage_options=storage_options,
     )
-    return Dataset(
-        Records(
-            opened, schema_for(opened, features, feature_lists, skip_damaged=on_error == "skip"), on_error
-        )
-    )
+    schema = schema_for(opened, features, feature_lists, skip_damaged=on_error == "skip")
+    return Dataset(Records("read_tfrecords", with_schema(opened, schema), on_error))
 
 
 @public
@@ -68,7 +66,7 @@ def read_records(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Each record's payload, as `bytes[]`. It takes the options of `read_tfrecords`."""
-    opened = RecordFiles(
+    opened = open_records(
         files,
         compression=compression,
         max_record_bytes=max_record_bytes,
@@ -76,7 +74,7 @@ def read_records(
         local_copy=local_copy,
         storage_options=storage_options,
     )
-    return Dataset(Records(opened, None, on_error))
+    return Dataset(Records("read_records", opened, on_error))
 
 
 @public

@@ -56,7 +56,7 @@ def read_tfds(folder: str | os.PathLike[str], split: str, *, decode: bool = True
         )
     else:
         if features is None and len(parts) > 1:  # They must agree, so all are inferred together.
-            declared = dict(read_tfrecords(paths, **options).stage.schema.features)  # type: ignore[attr-defined]
+            declared = dict(read_tfrecords(paths, **options).stage.files.format.schema.features)  # type: ignore[attr-defined]
         records = functools.reduce(Dataset.concatenate, (_read(part, declared, options) for part in parts))
     if features is None:
         return records.map(_nested) if any("/" in key for key in records.spec) else records
@@ -73,7 +73,11 @@ def _read(part: Slice, features: Mapping[str, Any], options: dict[str, Any]) -> 
 
 def _is_traced(leaf: Leaf) -> bool:
     """Whether `fl.image.decode` can decode it, which lets a crop or a resize fuse with the decoding."""
-    is_ordinary = leaf.encoding == "image" and leaf.member.dtype.kind == "u" and leaf.member.shape[-1] != 2
+    is_ordinary = (
+        leaf.encoding == "image"
+        and leaf.member.dtype.kind == "u"
+        and known_sizes(leaf.member.shape)[-1] in (1, 3, 4)
+    )
     return is_ordinary and (len(leaf.sequences) == (leaf.is_video and not leaf.member.is_static))
 
 

@@ -3,26 +3,23 @@
 import contextlib
 import errno
 from collections.abc import Iterator
+from typing import TypeVar
 
-from feedline.core.errors import DataError
+from feedline.core.errors import ChangedError, DataError, UnavailableError
 from feedline.core.text import counted, printable
 
-_CHANGED = "the file has changed since the pipeline was built"
+E = TypeVar("E", bound=DataError)
+
 RECOVER = (
     "Copy or write the file again. `feedline verify FILES` lists all the damage, "
     'and on_error="skip" reads the records that are whole.'
 )
 
 
-def at(error: DataError, path: str, record: int | None = None, offset: int | None = None) -> DataError:
+def at(error: E, path: str, record: int | None = None, offset: int | None = None) -> E:
     """`error`, with its place."""
     error.path, error.record, error.offset = path, record, offset
     return error
-
-
-def is_damage(error: DataError) -> bool:
-    """Whether the data is at fault. To skip a failed network or a changed file would drop good records."""
-    return error.__cause__ is None and not error.problem.startswith(_CHANGED)
 
 
 def passed_over(error: DataError) -> DataError:
@@ -41,13 +38,11 @@ def bad_stream(compression: str, cause: object) -> DataError:
     )
 
 
-def out_of_memory(size: int, cause: MemoryError) -> DataError:
-    error = DataError(
-        f"there is not enough memory to read {size:,} bytes of this record.",
+def out_of_memory(size: int | None = None) -> UnavailableError:
+    return UnavailableError(
+        f"there is not enough memory to read {f'{size:,} bytes of ' if size else ''}this record.",
         "Allow the process more memory, or write smaller records.",
     )
-    error.__cause__ = cause
-    return error
 
 
 def inflates_too_far(limit: int) -> DataError:
@@ -57,27 +52,27 @@ def inflates_too_far(limit: int) -> DataError:
     )
 
 
-def wrong_compression(declared: str | None, found: str | None) -> DataError:
-    actual = f"{found}-compressed" if found else "not compressed with gzip or zlib"
+def wrong_compression(declared: str | None, found: str | None, known: tuple[str, ...]) -> DataError:
+    actual = f"{found}-compressed" if found else f"not compressed with {' or '.join(known)}"
     return DataError(
         f"compression={declared!r} was given, but the file is {actual}.",
         "Leave `compression` out: it is found from each file's content.",
     )
 
 
-def changed(path: str, how: str) -> DataError:
-    return DataError(
-        f"{_CHANGED}: {how}.",
+def changed(path: str, how: str) -> ChangedError:
+    return ChangedError(
+        f"the file has changed since the pipeline was built: {how}.",
         "Let whatever writes it finish, then build the pipeline again.",
         path=path,
     )
 
 
-def unreadable(path: str, cause: Exception) -> DataError:
-    if isinstance(cause, FileNotFoundError):
+def unreadable(path: str, cause: Exception) -> ChangedError | UnavailableError:
+    if isinstance(cause, FileNotFoundError | NotADirectoryError):
         return changed(path, "it no longer exists")
     advice = "Raise the limit with `ulimit -n`." if getattr(cause, "errno", None) == errno.EMFILE else ""
-    return DataError(f"cannot read the file: {reason(cause)}.", advice, path=path)
+    return UnavailableError(f"cannot read the file: {reason(cause)}.", advice, path=path)
 
 
 def reason(cause: BaseException) -> str:
@@ -86,7 +81,7 @@ def reason(cause: BaseException) -> str:
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Turn the system's errors into a `DataError` for `path`."""
+    """Turn the system's errors into ours, for `path`. None of them is damage."""
     try:
         yield
     except OSError as error:

@@ -1,25 +1,31 @@
 """From a `files` argument to the files that it names. Nothing is opened."""
 
 import collections
+import contextlib
 import fnmatch
 import itertools
+import math
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeAlias
 
-from feedline.core.errors import ArgumentError, DataError
+from feedline.core.errors import ArgumentError, DataError, UnavailableError
 from feedline.core.text import counted, did_you_mean, listing
-from feedline.storage.stores import File, LocalStore, RemoteStore, is_http, is_url, store_of
+from feedline.storage.stores import Entry, LocalStore, RemoteStore, is_http, is_url, store_of
 
 METADATA_SUFFIX = ".feedline.json"
 
+IsData: TypeAlias = Callable[[str], bool]  # Whether a name is that of one of a format's files.
+Store: TypeAlias = LocalStore | RemoteStore
+
+_MOST_NUMBERED = 1_000_000
+_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_MISSING = 100  # Stop looking for shards after this many.
 _SHARD = re.compile(r"(.*-)(\d{5,})(-of-(\d{5,})[^/]*)", re.DOTALL)
 _SHARD_SET = re.compile(r"(.*)@(\d+)(\.[^/]*)?", re.DOTALL)
-_RECORDS_NAME = re.compile(r"(\.(tf_?)?rec(ord)?s?|-of-\d{5,})(\.(gz|gzip|z|zz|zlib))?$", re.IGNORECASE)
 _COMPANION_NAME = re.compile(
     r"^_|^(readme|licen[cs]e|manifest|meta(data)?|index|schema|stat(istic)?s|success|\w+sums)(\.\w+)?$"
     r"|(\.(\w*idx|\w*index|meta(data)?|jsonl?|ya?ml|toml|xml|html|txt|pbtxt|md|[ct]sv|log|ini|db|py|sh|ipynb"
@@ -28,18 +34,18 @@ _COMPANION_NAME = re.compile(
 )
 
 
-def resolve(files: Any, options: dict[str, Any]) -> list[File]:
-    """The files that a path, folder, glob, `name@16` or URL names, sorted. A list keeps its own order."""
+def resolve(files: Any, options: dict[str, Any], is_data: IsData) -> list[Entry]:
+    """The files that a path, folder, glob, `name@16`, `{00..15}` or URL names. A list keeps its own order."""
     several = isinstance(files, Iterable) and not isinstance(files, str | bytes | os.PathLike)
     names = [_name(each) for each in (files if several else [files])]
     if isinstance(files, set | frozenset):
         names.sort()  # A set's order differs between processes.
     names = [name for name in names if not name.endswith(METADATA_SUFFIX)]
     if not names:
-        raise DataError("no record files were given.", "Pass a path, a folder, a glob, or a list of them.")
+        raise DataError("no data files were given.", "Pass a path, a folder, a glob, or a list of them.")
     with ThreadPoolExecutor(16) as pool:  # Each URL costs a round trip.
         each = pool.map if sum(map(is_url, names)) > 1 else map
-        found = each(lambda name: _expand(name, store_of(name, options)), names)
+        found = each(lambda name: _expand(name, store_of(name, options), is_data), names)
         return list(itertools.chain.from_iterable(found))
 
 
@@ -52,43 +58,68 @@ def _name(given: Any) -> str:
     return name if is_url(name) else os.path.abspath(os.path.expanduser(name))
 
 
-def _expand(name: str, store: LocalStore | RemoteStore) -> list[File]:
+def _expand(name: str, store: Store, is_data: IsData) -> list[Entry]:
+    if _RANGE.search(name) and not os.path.lexists(name):
+        return _numbered(name, store, is_data)
     if file := store.file(name):
         return [file]
     if (inside := store.listing(name)) is not None:
-        return _records_among(inside, name, "*", store)
+        known = [path for path in inside if not _is_hidden(own := os.path.basename(path)) and is_data(own)]
+        return _data_among(known or inside, name, "*", store, is_data)
     if parts := _SHARD_SET.fullmatch(name):
-        return _shard_set(name, parts[1], int(parts[2]), parts[3] or "", store)
+        return _shard_set(name, parts[1], int(parts[2]), parts[3] or "", store, is_data)
     if re.search(r"[*\[]" if is_http(name) else r"[*?\[]", name):
         if matches := store.glob(name):
-            return _records_among(matches, name, os.path.basename(name), store)
+            return _data_among(matches, name, os.path.basename(name), store, is_data)
         raise DataError("no files match this pattern.", _nearby(name), path=name)
     raise DataError("no such file or folder: it does not exist.", _nearby(name), path=name)
 
 
-def _records_among(paths: list[str], name: str, pattern: str, store: LocalStore | RemoteStore) -> list[File]:
-    wanted = [path for path in sorted(paths) if not is_companion(os.path.basename(path), pattern)]
+def _numbered(name: str, store: Store, is_data: IsData) -> list[Entry]:
+    """The files of a name with ranges such as `{000..099}`, as a shell would write them out."""
+    parts = _RANGE.split(name)
+    ends = list(zip(parts[1::3], parts[2::3], strict=True))
+    if math.prod(abs(int(last) - int(first)) + 1 for first, last in ends) > _MOST_NUMBERED:
+        raise ArgumentError(f"files names more than {_MOST_NUMBERED:,} files in {name!r}.")
+    choices = [[parts[0]]]
+    for (first, last), after in zip(ends, parts[3::3], strict=True):
+        width = max((len(end) for end in (first, last) if end.startswith("0")), default=1)
+        step = 1 if int(first) <= int(last) else -1
+        choices.append([f"{number:0{width}}{after}" for number in range(int(first), int(last) + step, step)])
+    if is_url(name) and not is_http(name):
+        with contextlib.suppress(UnavailableError):  # One listing answers for all, where it is allowed.
+            store.listing(os.path.dirname(parts[0]))
+    with ThreadPoolExecutor(16) as pool:
+        each = pool.map if is_url(name) else map
+        found = each(lambda path: _expand(path, store, is_data), map("".join, itertools.product(*choices)))
+        return list(itertools.chain.from_iterable(found))
+
+
+def _data_among(paths: list[str], name: str, pattern: str, store: Store, is_data: IsData) -> list[Entry]:
+    wanted = [path for path in sorted(paths) if not is_companion(os.path.basename(path), pattern, is_data)]
     files = [file for path in wanted if (file := store.file(path))]
     if not files:
         names = sorted(os.path.basename(path.rstrip("/")) for path in paths)
         raise DataError(
-            f"no record files are here, only {listing(names, 6)}."
-            if names
-            else "no files are in this folder.",
-            "To read the files in subfolders, write a glob such as 'data/**/*.tfrecord'." if wanted else "",
+            f"no data files are here, only {listing(names, 6)}." if names else "no files are in this folder.",
+            "To read the files in subfolders, write a glob such as 'data/**/*'." if wanted else "",
             path=name,
         )
     check_complete([file.path for file in files], pattern)
     return files
 
 
-def is_companion(name: str, pattern: str) -> bool:
-    """Whether a file is of a kind that lies beside records: a marker, an index, metadata or notes."""
-    if name.startswith(".") or name.endswith(METADATA_SUFFIX):
+def is_companion(name: str, pattern: str, is_data: IsData = lambda _: False) -> bool:
+    """Whether a file is of a kind that lies beside the data: a marker, an index, metadata or notes."""
+    if _is_hidden(name):
         return True
     suffix = os.path.splitext(name)[1]
     asked_for = bool(suffix) and pattern.endswith(suffix)
-    return bool(_COMPANION_NAME.search(name)) and not asked_for and not _RECORDS_NAME.search(name)
+    return bool(_COMPANION_NAME.search(name)) and not asked_for and not is_data(name)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.endswith(METADATA_SUFFIX)
 
 
 def check_complete(paths: list[str], pattern: str) -> None:
@@ -104,7 +135,7 @@ def check_complete(paths: list[str], pattern: str) -> None:
             raise _missing_shards(missing, count)
 
 
-def _shard_set(name: str, stem: str, count: int, suffix: str, store: LocalStore | RemoteStore) -> list[File]:
+def _shard_set(name: str, stem: str, count: int, suffix: str, store: Store, is_data: IsData) -> list[Entry]:
     def shards(stem: str, suffix: str) -> Iterator[str]:
         return (f"{stem}-{number:05}-of-{count:05}{suffix}" for number in range(count))
 
@@ -116,7 +147,9 @@ def _shard_set(name: str, stem: str, count: int, suffix: str, store: LocalStore 
     if not is_http(name):
         beside = map(_SHARD.fullmatch, sorted(store.listing(os.path.dirname(name)) or ()))
         tails = {parts[3][4 + len(parts[4]) :] for parts in beside if parts and parts[1] == f"{stem}-"}
-        forms += [(stem, tail) for tail in sorted(tails) if not suffix and not is_companion(f"x{tail}", "*")]
+        known = [tail for tail in tails if is_data(f"x{tail}")]
+        wanted = known or [tail for tail in tails if not is_companion(f"x{tail}", "*")]
+        forms += [(stem, tail) for tail in sorted(wanted) if not suffix]
     form = next((f for f in forms if any(map(store.file, itertools.islice(shards(*f), 3)))), forms[0])
     files, missing = [], []
     for path in shards(*form):

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from feedline.core.errors import DataError
 from feedline.storage import faults
-from feedline.storage.stores import RemoteStore, store_of
+from feedline.storage.stores import Forbidden, RemoteStore, store_of
 
 
 def read_small(path: str, options: Mapping[str, Any] | None = None) -> bytes | None:
@@ -15,12 +14,8 @@ def read_small(path: str, options: Mapping[str, Any] | None = None) -> bytes | N
     try:
         if store.file(path) is None:
             return None
-    except DataError as error:
-        # A bucket that may be read but not listed answers "forbidden" for a file that it lacks.
-        causes = [error.__cause__, error.__cause__ and error.__cause__.__cause__]
-        if any(isinstance(each, PermissionError) or getattr(each, "status", 0) == 403 for each in causes):
-            return None
-        raise
+    except Forbidden:  # What a bucket that may be read but not listed answers for a file that it lacks.
+        return None
     with faults.reading(path):
         return (
             store.fs.cat_file(store.inner(path))

@@ -10,14 +10,20 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, UnavailableError
 from feedline.storage import faults
 
 _DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
 _STAMPS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "mtime", "created")
 
 
-class File(NamedTuple):
+class Forbidden(UnavailableError):
+    """The store refuses to say whether the file is there."""
+
+
+class Entry(NamedTuple):
+    """A file, as a listing describes it."""
+
     path: str
     size: int  # -1 where a server does not say.
     stamp: int | str  # Changes when the file does.
@@ -38,13 +44,26 @@ def is_http(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+def beside(path: str, name: str) -> str:
+    """The path of `name` in the folder of `path`. A suffix alone replaces that of `path`."""
+    tail = re.search(r"\?.*" if is_http(path) else "::.*", path) if is_url(path) else None
+    own = path[: tail.start()] if tail else path
+    stem = os.path.splitext(own)[0] if re.fullmatch(r"\.\w+", name) else own[: own.rfind("/") + 1]
+    return stem + name + (tail[0] if tail else "")
+
+
 def store_of(path: str, options: dict[str, Any]) -> "LocalStore | RemoteStore":
     return RemoteStore(path, options) if is_url(path) else LocalStore()
 
 
-def check_unchanged(file: File, options: dict[str, Any]) -> None:
+def check_unchanged(file: Entry, options: dict[str, Any]) -> None:
     """Raise unless `file` is still as it was found."""
-    now = store_of(file.path, options).file(file.path)
+    if file.is_remote:
+        now = RemoteStore(file.path, options).file(file.path)
+    else:
+        with faults.reading(file.path):
+            status = os.stat(file.path)
+        now = Entry(file.path, status.st_size, status.st_mtime_ns)
     if now is None:
         raise faults.changed(file.path, "it no longer exists")
     if now.size != file.size:
@@ -55,7 +74,7 @@ def check_unchanged(file: File, options: dict[str, Any]) -> None:
 
 
 class LocalStore:
-    def file(self, path: str) -> File | None:
+    def file(self, path: str) -> Entry | None:
         """The file at `path`, or None if there is a folder or nothing."""
         with faults.reading(path):
             try:
@@ -68,7 +87,7 @@ class LocalStore:
             return None
         if not stat.S_ISREG(status.st_mode):
             raise DataError("this is a pipe or a device, not a file.", "Save it to a file first.", path=path)
-        return File(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return Entry(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def listing(self, folder: str) -> list[str] | None:
         """The paths in `folder`, or None if it is no folder."""
@@ -98,13 +117,14 @@ class RemoteStore:
         except (ImportError, ValueError) as error:
             driver = _DRIVERS.get(url.partition(":")[0]) if isinstance(error, ImportError) else None
             advice = f"Install its driver: pip install {driver}" if driver else ""
-            raise DataError(f"cannot open this URL: {faults.reason(error)}.", advice, path=url) from error
+            problem = f"cannot open this URL: {faults.reason(error)}."
+            raise UnavailableError(problem, advice, path=url) from error
 
     def inner(self, url: str) -> str:
         """The file system's own name for `url`."""
         return self.fs._strip_protocol(url.partition("::")[0])
 
-    def file(self, path: str) -> File | None:
+    def file(self, path: str) -> Entry | None:
         info = self.listed.get(path)
         if info is None:
             with self._asking(path):
@@ -116,7 +136,7 @@ class RemoteStore:
         stamp = next((info[key] for key in _STAMPS if info.get(key)), "")
         stamp = str(stamp.timestamp() if isinstance(stamp, datetime) else stamp)  # Drivers give either.
         size = -1 if info.get("size") is None else int(info["size"])
-        return File(path, size, stamp, 0 if stamp else time.time_ns())
+        return Entry(path, size, stamp, 0 if stamp else time.time_ns())
 
     def listing(self, folder: str) -> list[str] | None:
         with self._asking(folder):
@@ -142,7 +162,7 @@ class RemoteStore:
 
     @contextlib.contextmanager
     def _asking(self, path: str) -> Iterator[None]:
-        """Leave the block if `path` does not exist. Any other failure is a `DataError`."""
+        """Leave the block if `path` does not exist. Any other failure is an `UnavailableError`."""
         try:
             yield
         except Exception as error:  # Each driver has errors of its own.
@@ -150,6 +170,6 @@ class RemoteStore:
             cause = error.__cause__ if is_http(path) and isinstance(error.__cause__, Exception) else error
             if not isinstance(cause, FileNotFoundError) and getattr(cause, "status", None) != 404:
                 advice = "Check the address, and the credentials or endpoint in storage_options=..."
-                raise DataError(
-                    f"cannot reach the file: {faults.reason(cause)}.", advice, path=path
-                ) from error
+                is_refused = isinstance(cause, PermissionError) or getattr(cause, "status", None) == 403
+                kind = Forbidden if is_refused else UnavailableError
+                raise kind(f"cannot reach the file: {faults.reason(cause)}.", advice, path=path) from error

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import resource
 import struct
@@ -12,7 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.formats.tfrecord.records import RecordFiles
+from feedline.core.failures import attempt
+from feedline.core.ragged import to_values
+from feedline.formats.source import Source
+from feedline.formats.tfrecord.format import open_records
 
 
 @functools.cache
@@ -64,30 +68,49 @@ def flipped(data, byte, bit=0):
     return data[:byte] + bytes([data[byte] ^ 1 << bit]) + data[byte + 1 :]
 
 
-def contents(chunk):
-    return [chunk.columns[0].row(row).tobytes() for row in range(chunk.rows)]
+def opened(files):
+    return files if isinstance(files, Source) else open_records(files)
 
 
-def each_streamed(files, **options):
-    files = files if isinstance(files, RecordFiles) else RecordFiles(files)
-    for block in files.stream(**options):
-        yield from contents(block.read(np.arange(block.rows)))
+def contents(files, raw):
+    return [
+        np.asarray(each, object).item() for each in to_values(files.decoder([0])(raw).columns[0], files.spec)
+    ]
+
+
+def each_streamed(files, on_damage=None):
+    files = opened(files)
+    for number in range(len(files.paths)):
+        for piece in files.pieces(number, [0], tolerant=bool(on_damage)):
+            if piece.error:
+                on_damage(piece.error)
+            else:  # One at a time if need be, so that those before a damaged payload come.
+                chunks, failed = attempt(
+                    lambda rows, raw=piece.raw: contents(files, raw.take(rows)), piece.rows, go_on=False
+                )
+                yield from itertools.chain.from_iterable(chunks)
+                if failed:
+                    raise failed[min(failed)]
 
 
 def streamed(files, **options):
     return list(each_streamed(files, **options))
 
 
+def taken(files, numbers, tolerant=False):
+    return contents(files, files.taker([0], tolerant)(np.array(numbers, np.int64)))
+
+
 def gathered(files):
-    files = files if isinstance(files, RecordFiles) else RecordFiles(files)
-    return contents(files.read(np.arange(files.count())))
+    files = opened(files)
+    return taken(files, range(files.counts(copy=True).sum()))
 
 
 def cached(kind):
     """The indexes or the copies in the cache folder."""
     return sorted(
         Path(os.environ["FEEDLINE_CACHE"]).glob(
-            {"index": "index/*.index", "copy": "copies*/*/*.tfrecord"}[kind]
+            {"index": "index-v2/*.index", "copy": "copies-v2/*/*.whole"}[kind]
         )
     )
 

@@ -8,6 +8,9 @@ import lzma
 import os
 import re
 import resource
+import shutil
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -156,6 +159,20 @@ def test_cut_stream(check, compress):
     check(compress(DATA, 0)[: 7 * SIZE + 60], 7, RECORDS[:7])
 
 
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+def test_bad_stream(path, refused, compress):
+    first, rest = compress(DATA[: 7 * SIZE]), compress(DATA[7 * SIZE :], 0)
+    header_size = 10 if compress is gzip.compress else 2
+    path.write_bytes(first + flipped(rest, header_size + 4))  # The check of a stored block's length.
+    with refused() as caught:
+        read(path)
+    assert caught.value.record == 7
+    assert (
+        f"{len(rest) - header_size - 4:,} of its {len(first + rest):,} stored bytes" in caught.value.problem
+    )
+    assert read(path, on_error="skip") == RECORDS[:7]
+
+
 def test_lost_trailer(check):
     check(gzip.compress(DATA)[:-8], 20, RECORDS)
 
@@ -265,13 +282,46 @@ def test_deleted_file(path, refused):
         len(ds)
 
 
+def test_vanished_target(path, refused):
+    (link := path.with_name("link")).symlink_to(path)
+    ds = fl.read_records(link, on_error="skip")
+    path.unlink()
+    with refused() as caught:
+        list(ds)
+    assert isinstance(caught.value, fl.ChangedError)
+
+
+BAD_DISK = r"""
+#define _GNU_SOURCE
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+ssize_t pread(int fd, void *to, size_t size, off_t at) {
+    return at == 5 * 100016 && size >= 100016 ? (errno = EIO, -1) : syscall(SYS_pread64, fd, to, size, at);
+}
+ssize_t pread64(int fd, void *to, size_t size, off_t at) { return pread(fd, to, size, at); }
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="it needs LD_PRELOAD and cc")
+def test_failing_disk(path, quoted):
+    write(path, [bytes(100_000)] * 10)
+    library = path.with_name("disk.so")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=BAD_DISK, text=True, check=True
+    )
+    result = python("import feedline as fl; fl.read_records(sys.argv[1])[5]", path, LD_PRELOAD=str(library))
+    assert re.search(f"UnavailableError: .*{quoted}.*\n.*record 5", result.stderr), result.stderr
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: flipped(data, 99)])
 def test_damaged_index(path, damage):
     shuffled(path)
-    (index,) = cached("index")
-    index.write_bytes(damage(whole := index.read_bytes()))
+    wholes = {index: index.read_bytes() for index in cached("index")}
+    for index, whole in wholes.items():
+        index.write_bytes(damage(whole))
     assert shuffled(path) == sorted(RECORDS)
-    assert index.read_bytes() == whole
+    assert {index: index.read_bytes() for index in cached("index")} == wholes
 
 
 @pytest.mark.parametrize("damaged", [DATA[:SIZE], flipped(DATA, 500)], ids=["cut", "flipped"])
@@ -299,14 +349,14 @@ def full_disk(*folders):
 
 def test_full_disk_index(path, cache):
     path.write_bytes(framed([b"x"]) * 200_000)
-    with full_disk(cache / "index"):
+    with full_disk(cache / "index-v2"):
         ds = fl.read_records(path)
         assert len(ds) == 200_000 and ds[199_999] == b"x"
 
 
 def test_full_disk_copy(path, cache, refused):
     write(path, bulk(700, 3000), lambda data: gzip.compress(data, 1))
-    with full_disk(cache / "copies-v1"):
+    with full_disk(cache / "copies-v2"):
         with refused():
             shuffled(path)
         assert len(list(fl.read_records(path).shuffle(100))) == 700

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from feedline.formats.tfrecord.records import framing, scan
-from feedline.formats.tfrecord.records.block import LENGTH, OFFSET
 from feedline.storage import libc
 from tests.formats.records.support import checksum, flipped, framed, header, payloads
 
@@ -54,15 +53,15 @@ def whole_records(data):
 
 @pytest.mark.parametrize("cases", [5000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 def test_mutated_frames_are_read_right_and_within_bounds(cases):
-    rng, page, table = random.Random(0), fenced_page(), np.empty((8, 5), np.int64)
+    rng, page, table = random.Random(0), fenced_page(), np.empty((3, 8), np.int64)
     for case in range(cases):
         data = b"".join(
             [*rng.choices(POOL, k=rng.randrange(3)), mutated(rng), *rng.choices(POOL, k=case % 2)]
         )
         view = page[: len(data)] if case % 3 == 0 else page[page.size - len(data) :]
         view[:] = np.frombuffer(data, np.uint8)
-        rows, size = scan._walk(view, table, 0, 0, 0, framing.LONGEST - 1, True)
-        assert table[:rows, [OFFSET, LENGTH]].tolist() == list(whole_records(data))
+        rows, size = scan._walk(view, table, framing.LONGEST - 1, True)
+        assert (table[[scan.START, scan.LENGTH], :rows].T - [12, 0]).tolist() == list(whole_records(data))
         framing.mended_length(view[size:])
         if (start := framing.find_header(view[size:])) >= 0:
             assert data[size + start :].startswith(header(framing.first_length(view[size + start :])))

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from feedline.core.errors import ArgumentError, DataError
-from feedline.formats.tfrecord.records import RecordFiles
+from feedline.formats.tfrecord.format import open_records
 from tests.formats.records.support import gathered, payloads, streamed, write
 
 COMPANIONS = [
@@ -19,7 +19,7 @@ def touch(folder, *names):
 
 
 def names(files):
-    return [os.path.basename(path) for path in RecordFiles(files).paths]
+    return [os.path.basename(path) for path in open_records(files).paths]
 
 
 def shards(count, form="train-{}"):
@@ -35,7 +35,7 @@ def test_folders_and_globs_are_sorted_and_leave_companions_out(tmp_path, pattern
 def test_a_glob_that_spells_a_suffix_gets_those_files(tmp_path):
     touch(tmp_path, "a.db", "a.feedline.json")
     assert names(tmp_path / "*.db") == ["a.db"]
-    with pytest.raises(DataError, match=r"no record files are here, only 'a\.feedline\.json'"):
+    with pytest.raises(DataError, match=r"no data files are here, only 'a\.feedline\.json'"):
         names(tmp_path / "*.json")
 
 
@@ -59,6 +59,19 @@ def test_a_list_keeps_its_order_but_not_the_metadata(tmp_path):
 def test_shard_sets(tmp_path, form, name):
     touch(tmp_path, *shards(3, form), *shards(2, form), *shards(3, form + ".idx"))
     assert names(tmp_path / name) == shards(3, form)
+
+
+def test_ranges_in_braces(tmp_path):
+    touch(tmp_path, *(f"{folder}/a-{n:03}.tar" for folder in (9, 10) for n in range(98, 102)), "b{1..2}")
+    assert names(tmp_path / "9/a-{099..101}.tar") == ["a-099.tar", "a-100.tar", "a-101.tar"]
+    assert open_records(tmp_path / "{10..9}/*-{098..099}.tar").paths == tuple(
+        str(tmp_path / f"{folder}/a-{n:03}.tar") for folder in (10, 9) for n in (98, 99)
+    )
+    assert names(tmp_path / "b{1..2}") == ["b{1..2}"]
+    with pytest.raises(DataError, match=r"(?s)does not exist.*a-102\.tar"):
+        names(tmp_path / "9/a-{099..200}.tar")
+    with pytest.raises(ArgumentError, match="more than 1,000,000"):
+        names(tmp_path / "{0..99999999999}")
 
 
 @pytest.mark.parametrize("name", ["train@4", "", "train-*", "*-of-00004", "train-0000[12]-*"])
@@ -117,7 +130,7 @@ def test_odd_names_of_files_and_folders(tmp_path, name):
 def test_relative_paths_outlive_a_change_of_folder(tmp_path, monkeypatch):
     write(tmp_path / "a", [b"x"])
     monkeypatch.chdir(tmp_path)
-    files = RecordFiles("a")
+    files = open_records("a")
     monkeypatch.chdir("/")
     assert streamed(files) == [b"x"]
 
@@ -128,4 +141,4 @@ def test_relative_paths_outlive_a_change_of_folder(tmp_path, monkeypatch):
 )
 def test_bad_arguments_are_named(tmp_path, arguments):
     with pytest.raises(ArgumentError, match=next(iter(arguments))):
-        RecordFiles(**{"files": tmp_path, **arguments})
+        open_records(**{"files": tmp_path, **arguments})

@@ -9,9 +9,9 @@ import fsspec
 import pytest
 
 from feedline.core.errors import DataError
-from feedline.formats.tfrecord.records import RecordFiles
+from feedline.formats.tfrecord.format import open_records
 from feedline.storage import remote
-from tests.formats.records.support import bulk, cached, flipped, framed, gathered, payloads, streamed
+from tests.formats.records.support import bulk, cached, framed, gathered, payloads, streamed
 
 RECORDS = bulk(500, 3000)
 DATA = framed(RECORDS)
@@ -48,9 +48,16 @@ def test_object_stores_take_every_form_of_name(bucket):
     fs.pipe({f"{url}/d/a-00000-of-00002": DATA, f"{url}/d/a-00001-of-00002": gzip.compress(framed([b"x"]))})
     fs.pipe({f"{url}/d/_SUCCESS": b"", f"{url}/d/a.feedline.json": b"{}", f"{url}/d/sub/b": b"?"})
     listed = [f"{url}/d/a-00000-of-00002", f"{url}/d/a-00001-of-00002"]
-    for name in (f"{url}/d", f"{url}/d/", f"{url}/d/a*", f"{url}/d/a@2", listed):
-        assert streamed(files := RecordFiles(name, storage_options=options)) == [*RECORDS, b"x"]
-    assert not cached("copy") and not files.is_plain_local
+    for name in (
+        f"{url}/d",
+        f"{url}/d/",
+        f"{url}/d/a*",
+        f"{url}/d/a@2",
+        f"{url}/d/a-{{00000..00001}}-of-00002",
+        listed,
+    ):
+        assert streamed(files := open_records(name, storage_options=options)) == [*RECORDS, b"x"]
+    assert not cached("copy") and not files.is_cheap
     assert gathered(files) == [*RECORDS, b"x"]
     fs.rm(listed[1])
     for name, message in [
@@ -60,13 +67,13 @@ def test_object_stores_take_every_form_of_name(bucket):
         ("z", "not exist"),
     ]:
         with pytest.raises(DataError, match=message):
-            RecordFiles(f"{url}/{name}", storage_options=options)
+            open_records(f"{url}/{name}", storage_options=options)
 
 
 def test_an_object_store_is_read_in_large_ranges_that_are_tried_again(bucket, monkeypatch):
     fs, url, options = bucket
     fs.pipe(f"{url}/a", DATA)
-    files, ranges, cat_file = RecordFiles(url, storage_options=options), [], fs.cat_file
+    files, ranges, cat_file = open_records(url, storage_options=options), [], fs.cat_file
 
     def flaky(path, start, end):
         ranges.append((start, end))
@@ -87,24 +94,24 @@ def test_an_object_store_is_read_in_large_ranges_that_are_tried_again(bucket, mo
 def test_a_replaced_object_is_refused_and_then_copied_afresh(bucket):
     fs, url, options = bucket
     fs.pipe(f"{url}/a", framed(payloads(5)))
-    gathered(files := RecordFiles(url, storage_options=options))
+    gathered(files := open_records(url, storage_options=options))
     fs.pipe(f"{url}/a", framed(others := payloads(5, seed=1)))
     with pytest.raises(DataError, match="has changed"):
         streamed(files)
-    assert gathered(RecordFiles(url, storage_options=options)) == others
+    assert gathered(open_records(url, storage_options=options)) == others
 
 
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("compress", [bytes, lambda data: gzip.compress(data, 0)])
 def test_a_download_resumes_with_or_without_ranges(web, ranges, compress):
-    web.ranges, files = ranges, RecordFiles(web.put("a", compress(DATA)))
+    web.ranges, files = ranges, open_records(web.put("a", compress(DATA)))
     web.breaks = iter([5, 0, 300_000, 600_000])
     assert streamed(files) == RECORDS
     assert len(web.requests) == 5
 
 
 def test_progress_earns_new_attempts(web):
-    files = RecordFiles(web.put("a", DATA))
+    files = open_records(web.put("a", DATA))
     web.breaks = itertools.repeat(100_000)
     assert streamed(files) == RECORDS
     assert len(web.requests) > 10
@@ -121,7 +128,7 @@ def test_urls_with_a_query_shards_and_an_encoding(web):
 
 def test_a_server_that_says_nothing_of_its_files_is_never_cached(web):
     web.describes = False
-    files = RecordFiles(web.put("a", DATA))
+    files = open_records(web.put("a", DATA))
     assert files.sizes == (-1,)
     assert streamed(files) == gathered(files) == RECORDS
     assert not cached("copy") + cached("index")
@@ -131,13 +138,13 @@ def test_a_server_that_says_nothing_of_its_files_is_never_cached(web):
 def test_a_local_copy_is_fetched_once(web):
     url = web.put("a", gzip.compress(DATA, 1))
     for read in (streamed, streamed, gathered):
-        assert read(RecordFiles(url, local_copy=True, compression="gzip")) == RECORDS
+        assert read(open_records(url, local_copy=True, compression="gzip")) == RECORDS
     assert len(web.requests) == 1
 
 
-def test_a_damaged_file_gets_no_copy_but_gives_what_it_can(web):
-    damage, files = [], RecordFiles(web.put("a", flipped(DATA, 3)), local_copy=True)
-    assert streamed(files, on_damage=damage.append) == RECORDS[1:]
+def test_a_damaged_stream_gets_no_copy_but_gives_what_it_can(web):
+    damage, files = [], open_records(web.put("a", gzip.compress(DATA, 0)[:-100]), local_copy=True)
+    assert streamed(files, on_damage=damage.append) == RECORDS[:-1]
     assert [error.path for error in damage] == list(files.paths)
     assert not cached("copy")
 
@@ -145,12 +152,12 @@ def test_a_damaged_file_gets_no_copy_but_gives_what_it_can(web):
 def test_refusals_are_told_from_missing_files(web):
     url = web.put("a", DATA)
     with pytest.raises(DataError, match="does not exist"):
-        RecordFiles(url + "b")
+        open_records(url + "b")
     web.status = 403
     with pytest.raises(DataError, match=r"(?s)cannot reach the file: 403.*storage_options"):
-        RecordFiles(url)
+        open_records(url)
     with pytest.raises(DataError, match="cannot open this URL"):
-        RecordFiles("no-such-protocol://a/b")
+        open_records("no-such-protocol://a/b")
 
 
 def test_what_came_before_a_break_is_given_once(monkeypatch):

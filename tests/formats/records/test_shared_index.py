@@ -1,4 +1,4 @@
-"""Ranks that start together share the building of a large index."""
+"""Each file is scanned once, whichever sets it is in, and however many ranks start together."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,25 +6,25 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import feedline as fl
-from feedline.formats.tfrecord.records import index
+from feedline.formats.tfrecord.records import walk
+from tests.formats.records.support import cached
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
-    paths = fl.write_tfrecords(tmp_path / "data", [{"id": n} for n in range(60)], shards=12)
-    assert len(fl.read_records(paths[0])) == 5  # Loads the kernels, from the usual cache.
-    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(index, "_GROUP_FILES", 2)
-    monkeypatch.setattr(index, "_GROUP_BYTES", 1)
+def files(tmp_path):
+    return fl.write_tfrecords(tmp_path / "data", [{"id": n} for n in range(60)], shards=12)
+
+
+@pytest.fixture
+def scanned(monkeypatch):
+    paths, table_of = [], walk.table_of
+    monkeypatch.setattr(
+        walk, "table_of", lambda file, *args: paths.append(file.path) or table_of(file, *args)
+    )
     return paths
 
 
-def stored(tmp_path):
-    (path,) = (tmp_path / "cache" / "index").glob("*.index")
-    return path
-
-
-def test_ranks_together_make_the_usual_index_and_leave_nothing_else(files, tmp_path, monkeypatch):
+def test_ranks_share_the_work(files, scanned):
     together = threading.Barrier(4)
 
     def rank(_):
@@ -33,24 +33,22 @@ def test_ranks_together_make_the_usual_index_and_leave_nothing_else(files, tmp_p
 
     with ThreadPoolExecutor(4) as ranks:
         assert list(ranks.map(rank, range(4))) == [60] * 4
-    joined = stored(tmp_path).read_bytes()
-    stored(tmp_path).unlink()
-    monkeypatch.setattr(index, "_GROUP_FILES", 100)
+    assert sorted(scanned) == files and len(cached("index")) == 12 + 1
+
+
+def test_one_new_or_changed_shard_costs_one_scan(files, scanned):
+    assert len(fl.read_records(files[:11])) == 55
+    scanned.clear()
+    assert len(fl.read_tfrecords(files)) == 60 and scanned == files[11:]
+    with open(files[3], "wb"):
+        pass
+    assert len(fl.read_records(files)) == 55 and scanned == [files[11], files[3]]
+
+
+def test_a_joined_index_is_all_that_start_up_reads(files, scanned):
     len(fl.read_records(files))
-    assert stored(tmp_path).read_bytes() == joined
-
-
-def test_a_build_that_was_stopped_keeps_its_finished_groups(files, monkeypatch):
-    walked, walk_all = [], index._walk_all
-
-    def walk_four_groups(group, settings):
-        walked.append(group)
-        if len(walked) == 5:
-            raise KeyboardInterrupt
-        return walk_all(group, settings)
-
-    monkeypatch.setattr(index, "_walk_all", walk_four_groups)
-    with pytest.raises(KeyboardInterrupt):
-        len(fl.read_records(files))
-    assert len(fl.read_records(files)) == 60
-    assert len(walked) == 5 + 2
+    for path in sorted(cached("index"), key=lambda path: path.stat().st_size)[:-1]:
+        path.unlink()
+    scanned.clear()
+    assert [int(each["id"]) for each in fl.read_tfrecords(files).shuffle().take(60)] != list(range(60))
+    assert not scanned

@@ -1,22 +1,18 @@
 import gzip
 import io
-import itertools
-import threading
-import time
 import zlib
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline.core.errors import DataError
-from feedline.formats.tfrecord.records import RecordFiles, scan
+from feedline.formats.tfrecord.format import open_records
+from feedline.formats.tfrecord.records import scan
 from tests.formats.records.support import (
     bulk,
     cached,
-    contents,
     each_streamed,
     flipped,
     framed,
@@ -68,7 +64,7 @@ def test_every_storage_gives_the_same_records(tmp_path, storage):
     write(tmp_path / "empty", [], STORAGE[storage])
     assert streamed(tmp_path) == records
     assert not cached("index") + cached("copy")
-    assert RecordFiles(tmp_path).is_plain_local == (storage == "plain")
+    assert open_records(tmp_path).is_cheap == (storage == "plain")
     assert gathered(tmp_path) == records
 
 
@@ -83,64 +79,6 @@ def test_records_longer_than_a_window(tmp_path, monkeypatch, storage):
     monkeypatch.setattr(scan, "WINDOW", 64)
     records = payloads(40, (0, 3000))
     assert streamed(write(tmp_path / "a", records, STORAGE[storage])) == records
-
-
-def test_blocks_give_any_rows_with_their_places(tmp_path):
-    records = payloads(6)
-    files = RecordFiles([write(tmp_path / "a", records[:2]), write(tmp_path / "b", records[2:])])
-    (block,) = files.stream()
-    chunk = block.read(np.array([5, 0, 2]))
-    assert contents(chunk) == [records[5], records[0], records[2]]
-    assert chunk.places.table.tolist() == [[1, 3, 348], [0, 0, 0], [1, 0, 0]]
-    assert block.read(np.arange(0)).rows == 0
-    with pytest.raises(IndexError):
-        block.read(np.array([6]))
-
-
-def taking_turns(files, count):
-    waiting = map(iter, files)
-    slots = [itertools.chain.from_iterable(waiting) for _ in range(count)]
-    return [record for turn in itertools.zip_longest(*slots) for record in turn if record is not None]
-
-
-@pytest.mark.parametrize("interleave", [1, 2, 3, 50])
-@pytest.mark.parametrize(("storage", "window"), [("plain", 1 << 20), ("plain", 200), ("gzip", 999)])
-def test_interleaving_depends_on_the_records_alone(tmp_path, monkeypatch, interleave, storage, window):
-    monkeypatch.setattr(scan, "WINDOW", window)
-    files = [payloads(count, (1, 90), seed) for seed, count in enumerate([40, 0, 7, 7, 1, 0, 90, 13])]
-    for number, records in enumerate(files):
-        write(tmp_path / str(number), records, STORAGE[storage])
-    order = [6, 1, 2, 3, 0, 5, 7, 4]
-    expected = taking_turns([files[number] for number in order], interleave)
-    assert streamed(tmp_path, order=order, interleave=interleave) == expected
-    assert streamed(tmp_path, order=[], interleave=interleave) == []
-
-
-def test_interleaved_records_come_up_to_the_damage(tmp_path):
-    a, b = payloads(9), payloads(9, seed=1)
-    write(tmp_path / "a", a)
-    (tmp_path / "b").write_bytes(framed(b)[: 2 * 116 + 50])
-    good, error = before_the_error(each_streamed(tmp_path, interleave=2))
-    assert (good, error.record) == ([a[0], b[0], a[1], b[1], a[2]], 2)
-
-
-def test_reading_ahead_is_bounded_and_stops_when_closed(tmp_path):
-    member = gzip.compress(framed([bytes(1000)] * 4000))
-    (tmp_path / "a").write_bytes(member * 200)
-    process, files = psutil.Process(), RecordFiles([tmp_path / "a"] * 20)
-    streamed(write(tmp_path / "warm", [b""], gzip.compress))
-    descriptors, memory = process.num_fds(), process.memory_info().rss
-    blocks = files.stream(interleave=2)
-    next(blocks)
-    time.sleep(0.3)
-    readers = [thread for thread in threading.enumerate() if thread.name == "feedline-reader"]
-    assert 2 <= len(readers) <= 5
-    assert process.memory_info().rss - memory < 100 << 20
-    blocks.close()
-    for reader in readers:
-        reader.join(30)
-    assert not any(reader.is_alive() for reader in readers)
-    assert process.num_fds() <= descriptors
 
 
 def test_a_flip_of_any_bit_loses_just_its_record(tmp_path):

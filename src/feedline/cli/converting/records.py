@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from feedline.cli.files import payloads
+from feedline.formats.source import Source
 from feedline.formats.tfrecord import sidecar
-from feedline.formats.tfrecord.records import RecordFiles, frame
+from feedline.formats.tfrecord.records import frame
 from feedline.formats.tfrecord.sidecar import Sidecar
 from feedline.formats.tfrecord.writing.shards import Shards, deflated
 
@@ -21,7 +22,7 @@ class _NoSidecar(Sidecar):
             super().save(path)
 
 
-def copy(files: RecordFiles, shards: Shards) -> int:
+def copy(files: Source, shards: Shards) -> int:
     """Write and publish the records in their order. Returns how many there are."""
     metadata = sidecar.describing(files) or _NoSidecar({}, {}, [])
     count = len(shards.paths)

@@ -64,9 +64,9 @@ def _feature(description: Any, path: tuple[str, ...], sequences: tuple[Size, ...
         *frames, height, width, channels = shape
         names = [
             Dim(name, feature="/".join(path)) if size is None else size
-            for name, size in (("height", height), ("width", width))
+            for name, size in (("height", height), ("width", width), ("channels", channels or None))
         ]
-        leaf = Leaf(path, Spec(content.get("dtype") or "uint8", [*names, channels or 3]), sequences, "image")
+        leaf = Leaf(path, Spec(content.get("dtype") or "uint8", names), sequences, "image")
         return replace(leaf, sequences=length(frames[0]), is_video=True) if frames else leaf
     if kind not in ("tensor", "audio"):
         raise ValueError(f"the feature {'/'.join(path)!r} is of an unknown kind, {kind!r}")

@@ -71,7 +71,7 @@ class Split:
         edges = [0, *itertools.accumulate(self.lengths)]
         used = [n for n in range(len(self.paths)) if edges[n] < stop and edges[n + 1] > start]
         if start >= stop or not used:
-            return Slice(self.paths[:1], 0, take=0)
+            return Slice([], 0)
         take = None if stop == edges[used[-1] + 1] else stop - start
         return Slice(self.paths[used[0] : used[-1] + 1], stop - start, start - edges[used[0]], take)
 
@@ -113,11 +113,14 @@ def slices(splits: dict[str, Split], text: str) -> list[Slice]:
         else [None]
     )
     try:
-        return [_slice(splits, *part.groups()) for part in parts]  # type: ignore[union-attr]
+        found = [_slice(splits, *part.groups()) for part in parts]  # type: ignore[union-attr]
     except ArgumentError:
         raise
     except (AttributeError, ValueError):
         raise ArgumentError(f"{text!r} is not a split.", examples) from None
+    if not (filled := [each for each in found if each.paths]):
+        raise ArgumentError(f"the split {text!r} has no records.", "Widen its bounds, which are rounded.")
+    return filled
 
 
 def _slice(splits: dict[str, Split], name: str, *bounds: Any) -> Slice:

@@ -9,16 +9,19 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline.core.column import Column, DenseColumn, RaggedColumn, entries
+from feedline.core.column import Column, DenseColumn, RaggedColumn, entries, interleave
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
 from feedline.core.values import strings_column
 from feedline.formats.feature import Feature
 from feedline.formats.grouping import blaming_owner, departures, grouped, grouped_spec, known_sizes, totals
+from feedline.formats.images import pillow
 from feedline.formats.images.files import ImageFiles
 from feedline.formats.tfrecord.example.field import Field
 from feedline.formats.tfrecord.records import MAX_RECORD_BYTES
+
+_COLOUR_TYPE, _PNG_CHANNELS = 25, {0: 1, 2: 3, 4: 2, 6: 4}  # Any other type is a palette.
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,8 +159,34 @@ class Leaf:
         return specs
 
 
-def _images(files: Column, spec: Spec) -> RaggedColumn:
-    channels = known_sizes(spec.shape)[-1]
+def _images(files: Column, spec: Spec) -> Column:
+    if (channels := known_sizes(spec.shape)[-1]) > 0 or not files.rows:
+        return _pixels(files, spec, max(channels, 1))
+    own = np.array([_own_channels(files.row(row).tobytes(), row) for row in range(files.rows)])
+    parts, groups = [], [np.flatnonzero(own == channels) for channels in np.unique(own)]
+    for rows in groups:
+        try:
+            parts.append(_pixels(files.take(rows), spec, int(own[rows[0]])))
+        except DataError as error:
+            error.row = int(rows[error.row or 0])
+            raise
+    return interleave(parts, np.concatenate(groups))
+
+
+def _own_channels(data: bytes, row: int) -> int:
+    """How many channels TensorFlow decodes a file to, if it is not told."""
+    try:
+        with pillow.reading(data) as kind:
+            image = pillow.opened(kind, data)
+    except DataError as error:
+        error.row = row
+        raise
+    if kind == "PNG":
+        return _PNG_CHANNELS.get(data[_COLOUR_TYPE], 4 if "transparency" in image.info else 3)
+    return {"1": 1, "L": 1, "RGBA": 4}.get(image.mode, 3)
+
+
+def _pixels(files: Column, spec: Spec, channels: int) -> RaggedColumn:
     if spec.dtype == np.float32:  # Each value is stored as the four bytes of an RGBA pixel.
         images = ImageFiles(files).decode(4).packed()
     else:

@@ -1,7 +1,7 @@
 """The schema of some files: as declared, as their writer recorded it, or inferred from their records."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError
+from feedline.formats.source import Source
 from feedline.formats.tfrecord import sidecar
 from feedline.formats.tfrecord.example.survey import Survey
-from feedline.formats.tfrecord.records import Block, RecordFiles
+from feedline.formats.tfrecord.records.framing import OVERHEAD
+from feedline.formats.tfrecord.records.payloads import payloads_of
 from feedline.formats.tfrecord.schema import Schema
 
 _EVERYTHING = 32 << 20  # Files that total less are read whole, unless they inflate to far more.
@@ -20,10 +22,11 @@ _SAMPLED_FILES = 16
 _INDEXED = 1 << 30  # Up to here an index is quick to build, and lets the sample reach into each file.
 _FEWEST_RECORDS = 32
 _MOST_DAMAGE = 100
+_STEP = 512 << 10  # The least that is looked at between two looks at the budget.
 
 
 def schema_for(
-    files: RecordFiles, features: Any, feature_lists: Any = None, *, skip_damaged: bool = False
+    files: Source, features: Any, feature_lists: Any = None, *, skip_damaged: bool = False
 ) -> Schema:
     """The schema that `read_tfrecords` means by `features` and `feature_lists`."""
     if isinstance(features, Mapping) and isinstance(feature_lists, Mapping | None):
@@ -45,7 +48,7 @@ def schema_for(
     return replace(more, features=selected.features | more.features)
 
 
-def survey(files: RecordFiles, *, skip_damaged: bool = False) -> Survey:
+def survey(files: Source, *, skip_damaged: bool = False) -> Survey:
     """What a sample of the records holds: all of them if they are few, or else some from all over.
 
     Damage is raised only if it leaves nothing to go by. Otherwise reading will meet it in its turn.
@@ -55,7 +58,7 @@ def survey(files: RecordFiles, *, skip_damaged: bool = False) -> Survey:
     filled = [number for number, size in enumerate(files.sizes) if size]
     if total < _EVERYTHING:
         sampler.from_start(filled, 4 * _EVERYTHING)
-    elif total < _INDEXED and files.is_plain_local:
+    elif total < _INDEXED and files.is_cheap:
         with contextlib.suppress(DataError):
             sampler.from_all_over(total)
     if total >= _EVERYTHING and not sampler.seen.records:
@@ -80,46 +83,58 @@ def _names(argument: str, given: Any) -> list[str]:
 
 
 class _Sampler:
-    def __init__(self, files: RecordFiles, skip_damaged: bool) -> None:
+    def __init__(self, files: Source, skip_damaged: bool) -> None:
         self.files, self.skip_damaged = files, skip_damaged
         self.seen = Survey()
         self.damage: list[DataError] = []
 
     def from_all_over(self, total: int) -> None:
-        count = self.files.count()
+        count, take = int(self.files.counts().sum()), self.files.taker(())
         wanted = min(count, max(count * _SAMPLE // total, _FEWEST_RECORDS))
         # A random record from each stretch, since a fixed step could keep time with a pattern in the data.
         edges = np.linspace(0, count, wanted + 1).astype(np.int64)
         numbers = np.random.default_rng(0).integers(edges[:-1], edges[1:])
         numbers[0], numbers[-1] = 0, count - 1
-        self.seen = sum((self._look(self.files.read(part)) for part in np.array_split(numbers, 8)), Survey())
+        self.seen = sum((self._look(take(part)) for part in np.array_split(numbers, 8)), Survey())
 
     def from_start(self, order: Iterable[int], budget: int) -> None:
         """Look at these files in turn, until about `budget` bytes have been seen."""
         enough = self.seen.records + _FEWEST_RECORDS // 8
-        stream = self.files.stream(order=list(order), on_damage=self._note if self.skip_damaged else None)
         try:
-            with contextlib.closing(stream) as blocks:
-                for block in blocks:
-                    for survey in self._good_parts(block, np.arange(block.rows)):
+            with contextlib.closing(self._chunks(order)) as chunks:
+                for chunk, size in chunks:
+                    for survey in self._good_parts(chunk):
                         self.seen += survey
-                    budget -= block.nbytes
+                    budget -= size
                     if budget <= 0 and self.seen.records >= enough:
                         break
         except DataError as error:
-            if error.__cause__:  # The system or the network failed, not the data.
+            if not error.is_damage:
                 raise
             self.damage.append(error)
 
-    def _good_parts(self, block: Block, rows: np.ndarray) -> Iterator[Survey]:
+    def _chunks(self, order: Iterable[int]) -> Generator[tuple[Chunk, int], None, None]:
+        """The raw records, and now and then how many bytes have gone by since the last time."""
+        size = 0
+        for number in order:
+            for piece in self.files.pieces(int(number), (), tolerant=self.skip_damaged):
+                if piece.error:
+                    self._note(piece.error)
+                elif piece.raw:
+                    size += int(piece.raw.columns[0].sizes.sum()) + OVERHEAD * piece.rows
+                    told = size if size >= _STEP else 0
+                    yield piece.raw, told
+                    size -= told
+
+    def _good_parts(self, raw: Chunk) -> Iterator[Survey]:
         try:
-            yield self._look(block.read(rows))
+            yield self._look(raw)
         except DataError as error:
-            if len(rows) == 1:
+            if raw.rows == 1:
                 self._note(error)
                 return
-            for half in np.array_split(rows, 2):
-                yield from self._good_parts(block, half)
+            for half in slice(raw.rows // 2), slice(raw.rows // 2, None):
+                yield from self._good_parts(raw.take(half))
 
     def _note(self, error: DataError) -> None:
         self.damage.append(error)
@@ -129,4 +144,4 @@ class _Sampler:
     @staticmethod
     def _look(chunk: Chunk) -> Survey:
         with chunk.locating():
-            return Survey.of(chunk.columns[0].ragged())
+            return Survey.of(payloads_of(chunk).columns[0].ragged())

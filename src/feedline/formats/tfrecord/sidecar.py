@@ -18,10 +18,11 @@ from feedline.core.spec import VARIES, Spec
 from feedline.core.storage import replacing
 from feedline.core.text import printable
 from feedline.formats.feature import attributed
+from feedline.formats.source import Source
 from feedline.formats.tfrecord.layout import Layout
-from feedline.formats.tfrecord.records import METADATA_SUFFIX, RecordFiles
 from feedline.formats.tfrecord.schema import Schema
 from feedline.storage import faults
+from feedline.storage.paths import METADATA_SUFFIX
 from feedline.storage.small_files import read_small
 from feedline.storage.stores import is_url
 
@@ -110,14 +111,14 @@ def fingerprint(path: str | Path) -> dict[str, int]:
         return {"bytes": size, "head": zlib.crc32(head), "tail": zlib.crc32(file.read())}
 
 
-def schema_of(files: RecordFiles) -> Schema | None:
+def schema_of(files: Source) -> Schema | None:
     """The schema that the writer recorded, if it recorded one for all these files."""
     if (found := describing(files)) is None:
         return None
     return Schema({key: layout.reader for key, layout in found.layouts.items()}, found.nesting)
 
 
-def describing(files: RecordFiles) -> Sidecar | None:
+def describing(files: Source) -> Sidecar | None:
     """One sidecar that is true of all the files."""
     load = functools.cache(lambda dataset: Sidecar.load(dataset, files.storage_options))
     found: dict[str, Sidecar] = {}

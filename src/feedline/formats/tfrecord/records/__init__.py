@@ -1,18 +1,13 @@
-"""TFRecord files: everything between a `files` argument and verified payload bytes.
+"""From the bytes of TFRecord files to verified payloads.
 
-`paths` finds the files, and `RecordFiles` reads them in one of two ways:
-
-- In order: `content` gives a file's bytes (through `remote` and `inflate`), `scan` cuts them into
-  blocks of records, and `stream` joins the blocks of many files.
-- By number: `index` says where a record lies, `copies` makes each file a plain local one, `gather`
-  fetches the bytes (through `handles` and `mappings`), and `access` ties these together.
-
-Both rest on `framing` and `crc`, and `faults` words what can go wrong.
+In order, `scan` cuts a file into pieces. By number, `walk` finds where each record lies, `gather` fetches
+the bytes (through `handles`), and `access` ties these together. Both give `payloads`, rest on `framing` and
+`crc`, and word what can go wrong in `damage`.
 """
 
-from feedline.formats.tfrecord.records.block import Block
-from feedline.formats.tfrecord.records.files import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES, RecordFiles
 from feedline.formats.tfrecord.records.framing import frame
-from feedline.storage.paths import METADATA_SUFFIX
 
-__all__ = ["MAX_DECOMPRESSED_BYTES", "MAX_RECORD_BYTES", "METADATA_SUFFIX", "Block", "RecordFiles", "frame"]
+MAX_RECORD_BYTES = 1 << 30
+MAX_DECOMPRESSED_BYTES = 64 << 30
+
+__all__ = ["MAX_DECOMPRESSED_BYTES", "MAX_RECORD_BYTES", "frame"]

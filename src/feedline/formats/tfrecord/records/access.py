@@ -3,48 +3,54 @@
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core.chunk import Chunk
-from feedline.core.errors import DataError
-from feedline.formats.tfrecord.records import damage, index
-from feedline.formats.tfrecord.records.block import FILE, Request
-from feedline.formats.tfrecord.records.content import Settings
-from feedline.formats.tfrecord.records.copies import plain_local
-from feedline.formats.tfrecord.records.gather import GROUP, gather, locate
+from feedline.core.chunk import Chunk, Places
+from feedline.core.column import DenseColumn, RaggedColumn
+from feedline.core.errors import DataError, UnavailableError
+from feedline.formats.index import Index
+from feedline.formats.table import MARK, ends
+from feedline.formats.tfrecord.records import damage, walk
+from feedline.formats.tfrecord.records.framing import OVERHEAD, is_whole
+from feedline.formats.tfrecord.records.gather import FILE, GROUP, gather, locate
 from feedline.formats.tfrecord.records.handles import PATH, Handles
+from feedline.formats.tfrecord.records.payloads import CHECKED
 from feedline.storage import faults, libc, mappings
-from feedline.storage.stores import File, check_unchanged
+from feedline.storage.file import File
+from feedline.storage.threads import NEVER, ProcessLock, side_by_side
 
 # An open file keeps giving its old records after it is replaced, so a few paths are looked at now and then.
 _WATCH_SECONDS = 0.1
 _WATCH_FILES = 8
-_NEVER = threading.Event()
+_MOST_MENDS = 4  # For one record.
+_CHECKED = np.int64(CHECKED)
 
 
 class RandomAccess:
-    def __init__(self, files: Sequence[File], paths: Sequence[str], settings: Settings) -> None:
-        self.files, self.paths, self.settings = files, paths, settings
-        self.index = index.load_or_build(files, settings)
+    def __init__(self, index: Index, paths: Sequence[str], limit: int) -> None:
+        self.index, self.files, self.paths, self.limit = index, index.files, paths, limit
+        self.joined = index.joined(True)
         self.handles = self._new_handles()
-        self._nonempty = int(np.count_nonzero(np.diff(self.index.firsts)))
-        self._renewed: set[int] = set()
-        self._local = [file for file in files if not file.is_remote]
+        self._nonempty = int(np.count_nonzero(np.diff(self.joined.firsts)))
+        self._vouched: set[int] = set()  # The files whose index and copy have been found to be right.
+        self._local = [file for file in self.files if not file.stored.is_remote]
         self._watched, self._watched_at = 0, time.monotonic()
         self._lock = ProcessLock()
 
     def read(self, numbers: np.ndarray) -> Chunk:
         numbers = np.require(numbers, np.int64, ["C", "W"])
         self._watch()
+        mends: Counter[int] = Counter()
         while True:
-            found, handles = self.index, self.handles
-            request, marks = Request(len(numbers)), np.empty(len(numbers), np.int64)
-            places, lengths, limit = request.places, request.lengths, self.settings.max_record_bytes
+            joined, handles = self.joined, self.handles
+            places = np.empty((len(numbers), 3), np.int64)
+            lengths, starts, marks = np.empty((3, len(numbers)), np.int64)
             size, row = locate(
-                numbers, found.firsts, found.entries, limit, places, lengths, request.starts, marks
+                numbers, joined.firsts, joined.entries, self.limit, places, lengths, starts, marks
             )
             if row < 0:
                 if len(handles.files) < self._nonempty:
@@ -53,62 +59,81 @@ class RandomAccess:
                 how = libc.functions(), os.getpid(), handles.maps and mappings.are_guarded()
                 row = gather(*how, handles.table, places, lengths, marks, spans, frames)
                 if row < 0:
-                    return request.chunk(self.paths, frames)
-            with self._lock():
-                if found is self.index and handles is self.handles:  # Or another thread has mended it.
-                    self._mend(*places[row].tolist())
+                    checksums = DenseColumn(np.broadcast_to(_CHECKED, len(numbers)))
+                    columns = RaggedColumn(frames, lengths[:, None], starts), checksums
+                    return Chunk(dict(enumerate(columns)), Places(self.paths, places))
+            number, record, offset = places[row].tolist()
+            try:
+                with self._lock():
+                    if joined is self.joined and handles is self.handles:  # Or another thread has mended it.
+                        mends[row] += 1
+                        self._mend(number, record, offset, is_hopeless=mends[row] > _MOST_MENDS)
+            except DataError as error:
+                faults.at(error, self.paths[number], record, offset).row = row
+                raise
 
     def _new_handles(self) -> Handles:
-        sizes = (max(file.size, 0) for file in self.files)
-        if not self.index.is_plain_local:
-            lasts = self.index.firsts[1:][np.diff(self.index.firsts) > 0] - 1
-            sizes = (entry >> index.MARK_BITS for entry in self.index.entries[lasts].tolist())
-        return Handles(len(self.files), sum(sizes), len(self.index.entries))
+        lasts = self.joined.firsts[1:][np.diff(self.joined.firsts) > 0] - 1
+        if self.joined.is_plain_local:
+            return Handles(len(self.files), sum(file.size for file in self.files), len(self.joined.entries))
+        return Handles(len(self.files), int(ends(self.joined.entries[lasts]).sum()), len(self.joined.entries))
 
     def _attach(self, handles: Handles, numbers: np.ndarray) -> None:
-        for number in np.unique(numbers[handles.table[numbers, PATH] == 0]).tolist():
+        def attach(number: int, cancel: threading.Event) -> None:
             file = self.files[number]
-            if not file.is_remote:
-                check_unchanged(file, {})
-            local = file if self.index.is_plain_local else plain_local(file, self.settings, _NEVER)
+            file.check_unchanged()
+            local = file if self.joined.is_plain_local else file.serving(cancel).plain(salvage=True)
             with self._lock():
                 if number not in handles.files:
-                    handles.attach(number, local)
+                    handles.attach(number, local.stored)
+
+        missing = np.unique(numbers[handles.table[numbers, PATH] == 0]).tolist()
+        if self.joined.is_plain_local or len(missing) < 2:
+            for number in missing:
+                attach(number, NEVER)
+        else:
+            list(side_by_side(attach, missing))
 
     def _watch(self) -> None:
         if (now := time.monotonic()) - self._watched_at > _WATCH_SECONDS:
             self._watched_at = now
             for _ in range(min(_WATCH_FILES, len(self._local))):
                 self._watched += 1
-                check_unchanged(self._local[self._watched % len(self._local)], {})
+                self._local[self._watched % len(self._local)].check_unchanged()
 
-    def _mend(self, number: int, record: int, offset: int) -> None:
-        """Rebuild the index or the copy, if one of them is at fault. Otherwise raise what is."""
+    def _mend(self, number: int, record: int, offset: int, *, is_hopeless: bool) -> None:
+        """Renew the index, the copy or the mapping, if one of them is at fault. Otherwise raise what is."""
         file = self.files[number]
-        try:
-            check_unchanged(file, self.settings.storage_options)
-        except DataError as error:
-            raise faults.at(error, file.path, record, offset) from error.__cause__
-        if not self.index.is_intact():
-            self.index = index.load_or_build(self.files, self.settings, distrust=True)
-            return
-        local = plain_local(file, self.settings, _NEVER, renew=number not in self._renewed)
-        if number not in self._renewed:  # Try once more, on a new copy and a new mapping.
-            self._renewed.add(number)
-            self.handles = self._new_handles()
-            return
-        entries, known = index.walk(local, file.path, self.settings, _NEVER), self.index.of_file(number)
-        if np.array_equal(entries, known):
-            raise faults.at(damage.bad_payload(), file.path, record, offset)
-        index.forget(self.files)
-        raise faults.at(faults.changed(file.path, "it holds other records"), file.path, record, offset)
+        file.check_unchanged()
+        if is_hopeless:
+            raise UnavailableError(
+                "cannot read the file: reading this record keeps failing.", "Check the disk."
+            )
+        local = file.plain(salvage=True, verify=number not in self._vouched)
+        if self._holds(local, offset, self.joined.of_file(number)[record : record + 1]):
+            self.handles = self._new_handles()  # A page that could not be read stays zeros in its mapping.
+        elif number in self._vouched:
+            raise damage.bad_payload()
+        elif not self._vouched and not self.joined.stored.is_intact():
+            self.index.forget()
+            self.joined = self.index.joined(True, copy=True)
+        else:
+            self._vouch(number, local)
+            raise damage.bad_payload()
 
+    def _holds(self, local: File, offset: int, entry: np.ndarray) -> bool:
+        """Whether a plain read gives the record whole. Unlike the kernel, it can tell why a read fails."""
+        size = int(ends(entry)[0]) - offset
+        if not OVERHEAD <= size <= self.limit + OVERHEAD:
+            return False
+        frame = local.read(offset, size)
+        mark = int.from_bytes(frame[-4:], "little") & MARK
+        return len(frame) == size and mark == entry[0] & MARK and is_whole(np.frombuffer(frame, np.uint8))
 
-class ProcessLock:
-    """Called, it gives this process's lock. A forked child must not wait on one that its parent held."""
-
-    def __init__(self) -> None:
-        self._locks: dict[int, threading.RLock] = {}
-
-    def __call__(self) -> "threading.RLock":
-        return self._locks.setdefault(os.getpid(), threading.RLock())
+    def _vouch(self, number: int, local: File) -> None:
+        """A copy has a checksum. A file may have been written over, and been given its old time again."""
+        known = self.joined.of_file(number)
+        if not local.is_copy and not np.array_equal(walk.table_of(local, self.limit, True).entries, known):
+            self.index.forget(number)
+            raise faults.changed(local.path, "it holds other records")
+        self._vouched.add(number)

@@ -53,6 +53,15 @@ def payload_is_whole(at: int, length: int) -> bool:
     return masked(crc(at + HEADER, length)) == read_uint32(at + HEADER + length)
 
 
+@kernel
+def is_whole(data: np.ndarray) -> bool:
+    """Whether `data` is just one frame, with both its checksums right."""
+    length = data.size - OVERHEAD
+    return (
+        length >= 0 and length_at(address_of(data)) == length and payload_is_whole(address_of(data), length)
+    )
+
+
 @brief_kernel
 def first_length(data: np.ndarray) -> int:
     """The length in the header that `data` starts with, or -1 if it starts with none."""

@@ -7,14 +7,14 @@ import numpy as np
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes, prefetch
 from feedline.core.simd import read_uint32
-from feedline.formats.tfrecord.records.block import FILE, OFFSET, RECORD
+from feedline.formats.table import MARK, MARK_BITS
 from feedline.formats.tfrecord.records.crc import crc_fetching, masked
 from feedline.formats.tfrecord.records.framing import HEADER, OVERHEAD, length_at
 from feedline.formats.tfrecord.records.handles import DESCRIPTOR, MAPPING, PATH, SIZE
-from feedline.formats.tfrecord.records.index import MARK, MARK_BITS
 from feedline.storage.libc import CLOSE, OPEN, PREAD, SAFE_COPY
 from feedline.storage.machine import call
 
+FILE, RECORD, OFFSET = range(3)  # The columns of a chunk's places.
 GROUP = 128  # Records are fetched in groups, and verified while they are still in the CPU's cache.
 _GROUP_BYTES = 128 << 10
 _PREFETCHED = 768  # Of each record, well ahead. The rest is fetched while an earlier one is verified.

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline.storage import faults, mappings
-from feedline.storage.stores import File
+from feedline.storage.stores import Entry
 
 PATH, SIZE, MAPPING, DESCRIPTOR = range(4)  # The columns of the table. A PATH of 0 means not yet attached.
 
@@ -26,14 +26,14 @@ _descriptors: set[int] = set()
 class Handles:
     def __init__(self, count: int, total_bytes: int, records: int) -> None:
         self.table = np.full((count, 4), (0, 0, 0, -1), np.int64)
-        self.files: dict[int, File] = {}
+        self.files: dict[int, Entry] = {}
         self._paths: list[np.ndarray] = []
         self.maps = mappings.are_supported() and total_bytes <= min(
             records * _LARGE_RECORD, _mappable_bytes()
         )
         weakref.finalize(self, _release, self.table).atexit = False
 
-    def attach(self, number: int, file: File) -> None:
+    def attach(self, number: int, file: Entry) -> None:
         row = self.table[number]
         with faults.reading(file.path):
             descriptor = os.open(file.path, os.O_RDONLY)

@@ -1,15 +1,13 @@
 """Telling what a file is from its first bytes. Names are no guide."""
 
 import re
-import zlib
 
 import numpy as np
 
 from feedline.core.errors import DataError
 from feedline.formats.tfrecord.records import damage
 from feedline.formats.tfrecord.records.framing import first_length, mended_length
-
-HEAD = 512
+from feedline.storage.compression import HEAD
 
 _UNPACK = "Unpack it first. Records can be read plain, or compressed once with gzip or zlib."
 _CONVERT = "Turn it into records with `feedline convert SOURCE OUT`."
@@ -38,23 +36,10 @@ _KINDS = [
 ]
 
 
-def compression_of(head: bytes) -> str | None:
-    """`"gzip"`, `"zlib"` or None."""
-    # Some lengths spell a magic number, so a header, even a slightly damaged one, comes first.
-    data = np.frombuffer(bytearray(head[:HEAD]), np.uint8)
-    if not head.startswith(b"\x1f") and (not head or head[0] & 0x8F != 8):
-        return None
-    if first_length(data) >= 0 or mended_length(data) >= 0:
-        return None
-    if head.startswith(b"\x1f\x8b"):
-        return "gzip"
-    if head.startswith((b"\x78\x01", b"\x78\x9c", b"\x78\xda")):
-        return "zlib"
-    try:  # The rarer zlib headers are also common letters.
-        stream = zlib.decompressobj()
-        return "zlib" if stream.decompress(head[:HEAD], HEAD) or stream.eof else None
-    except zlib.error:
-        return None
+def starts_with_header(head: bytes) -> bool:
+    """Some lengths spell a compression's magic number. A header, even a slightly damaged one, comes first."""
+    data = np.frombuffer(bytearray(head), np.uint8)
+    return first_length(data) >= 0 or mended_length(data) >= 0
 
 
 def foreign(head: bytes) -> DataError | None:

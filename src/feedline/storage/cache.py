@@ -1,16 +1,23 @@
-"""Naming and locking what is kept about record files in the cache folder."""
+"""Naming, checking and locking what is kept about files in the cache folder."""
 
 import contextlib
 import hashlib
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from feedline.formats.tfrecord.records.content import Stopped
+from feedline.storage.threads import Stopped
 
 
 def digest(value: object) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+
+
+def crc32(data: Any, before: int = 0) -> int:
+    from isal import isal_zlib
+
+    return isal_zlib.crc32(data, before)
 
 
 @contextlib.contextmanager

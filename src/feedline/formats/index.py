@@ -1,0 +1,189 @@
+"""The tables of a set of files: each made once, kept where it cost a scan, and joined for the whole set."""
+
+import contextlib
+import random
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError, DataError
+from feedline.formats.format import part_of
+from feedline.formats.reader import Reader
+from feedline.formats.table import NO_ENTRIES, Damage, Table, refuse_hidden
+from feedline.storage import indexes
+from feedline.storage.cache import crc32, digest, locked
+from feedline.storage.file import File
+from feedline.storage.settings import Settings
+from feedline.storage.threads import NEVER, ProcessLock, side_by_side
+
+
+@dataclass
+class Joined:
+    """All the files' tables, less their blocks. Records are numbered from 0 across the files."""
+
+    firsts: np.ndarray  # int64[files + 1]: the number of each file's first record, then the total.
+    heads: list[int]
+    damage: dict[int, list[Damage]]  # By file.
+    is_plain_local: bool
+    stored: indexes.Stored
+
+    @classmethod
+    def of(cls, stored: indexes.Stored) -> "Joined":
+        counts, heads, damage, plain = zip(*stored.facts, strict=True)
+        known = {number: [Damage(*d) for d in each] for number, each in enumerate(damage) if each}
+        return cls(np.cumsum([0, *counts]), list(heads), known, all(plain), stored._replace(facts=None))
+
+    @property
+    def entries(self) -> np.ndarray:
+        return self.stored.entries
+
+    def of_file(self, number: int) -> np.ndarray:
+        return self.entries[self.firsts[number] : self.firsts[number + 1]]
+
+
+class Index:
+    """Threads and forked processes can share it. Unless `tolerant`, damage that hides a count is raised."""
+
+    def __init__(self, reader: Reader, files: Sequence[File], settings: Settings) -> None:
+        self.reader, self.files, self.settings = reader, files, settings
+        self._tables: dict[int, Table] = {}  # Without their entries, if the cache folder has those.
+        self._joined: Joined | None = None
+        self._lock = ProcessLock()
+
+    def table(self, number: int, tolerant: bool, cancel: threading.Event = NEVER) -> Table:
+        """One file's table, which may lack its entries."""
+        if not (table := self.known(number)):
+            table = self._whole_table(number, tolerant, False, cancel)
+            table = self._tables.setdefault(number, replace(table, entries=NO_ENTRIES))
+        if not tolerant:
+            refuse_hidden(table.damage, self.files[number].path)
+        return table
+
+    def known(self, number: int) -> Table | None:
+        """The table, if it can be had without reading the file."""
+        if number not in self._tables and (table := self._load(number, entries=False)):
+            self._tables.setdefault(number, table)
+        return self._tables.get(number)
+
+    def joined(self, tolerant: bool, *, copy: bool = False) -> Joined:
+        """With `copy`, files that have to be scanned and will need a local copy are scanned through it."""
+        if not (joined := self._joined):
+            with self._lock():
+                joined = self._joined = self.cached() or self._join(tolerant, copy)
+        for number, damage in () if tolerant else joined.damage.items():
+            refuse_hidden(damage, self.files[number].path)
+        return joined
+
+    def cached(self) -> Joined | None:
+        """The joined table, if it can be had without reading the files."""
+        if not self._joined and (path := self._path(self.files)):
+            stored = indexes.load(path, self._key(self.files))
+            self._joined = stored and Joined.of(stored)
+        return self._joined
+
+    def forget(self, number: int | None = None) -> None:
+        """Drop the joined table, which has proved wrong, and with `number` that file's own too."""
+        with self._lock():
+            self._joined = None
+            indexes.forget(self._path(self.files))
+            if number is not None:
+                self._tables.pop(number, None)
+                indexes.forget(self._path(self.files[number]))
+
+    def _join(self, tolerant: bool, copy: bool) -> Joined:
+        facts: list[Any] = []
+
+        def parts() -> Iterator[np.ndarray]:
+            facts.clear()
+            work = side_by_side(lambda n, cancel: self._whole_table(n, tolerant, copy, cancel), range(count))
+            with contextlib.closing(work) as tables:
+                for table in tables:
+                    facts.append([table.rows, table.head, table.damage, table.is_plain_local])
+                    yield table.entries
+
+        count = len(self.files)
+        if path := self._path(self.files):
+            self._share_scanning(tolerant, copy)
+            with locked(path):
+                for abandoned in path.parent.glob(f".{path.name}.*.tmp"):
+                    indexes.forget(abandoned)
+                if not self.cached():
+                    indexes.save(path, self._key(self.files), parts(), lambda: facts)
+            if joined := self.cached():
+                return joined
+        entries = np.concatenate(list(parts()))  # On a full disk, it is kept in memory.
+        entries.flags.writeable = False
+        return Joined.of(indexes.Stored(facts, entries, crc32(entries.data)))
+
+    def _share_scanning(self, tolerant: bool, copy: bool) -> None:
+        """Scan the files that nobody has yet, in an order of this process's own, so that few collide."""
+
+        def scan(number: int, cancel: threading.Event) -> None:
+            if not self._load(number, entries=False):
+                self._whole_table(number, tolerant, copy, cancel)
+
+        numbers = range(len(self.files))
+        try:
+            for _ in side_by_side(scan, random.SystemRandom().sample(numbers, len(numbers))):
+                pass
+        except DataError as error:  # The join goes in order, and so meets the earliest damage.
+            if not error.is_damage:
+                raise
+
+    def _whole_table(self, number: int, tolerant: bool, copy: bool, cancel: threading.Event) -> Table:
+        file, path = self.files[number], self._path(self.files[number])
+        table = self._tables.get(number)
+        if table and path and not len(table.entries):
+            table = None
+        if not (table := table or self._load(number)):
+            with locked(path, cancel) if path else contextlib.nullcontext():
+                table = self._load(number) or self._make(number, tolerant, copy, cancel)
+        if not tolerant:
+            refuse_hidden(table.damage, file.path)
+        return table
+
+    def _make(self, number: int, tolerant: bool, copy: bool, cancel: threading.Event) -> Table:
+        file = self.files[number].serving(cancel)
+        if not self.reader.has_table and (copy or (self.settings.local_copy and file.stored.is_remote)):
+            file = file.copied()
+        table = self.reader.table(file, tolerant)
+        if not tolerant:  # The scan stopped there, so its table is not kept.
+            refuse_hidden(table.damage, file.path)
+        path, key = self._path(self.files[number]), self._key([self.files[number]])
+        if not (path and indexes.save(path, key, [table.entries], table.facts)):
+            self._tables[number] = table
+        return table
+
+    def _load(self, number: int, *, entries: bool = True) -> Table | None:
+        path = self._path(file := self.files[number])
+        stored = path and indexes.load(path, self._key([file]), entries=entries, distrust=True)
+        return Table.from_facts(stored.facts, stored.entries) if stored else None
+
+    def _path(self, files: File | Sequence[File]) -> Path | None:
+        """Named by the paths alone, so that a new index replaces a stale one."""
+        each = [files] if isinstance(files, File) else files
+        if not self._folder or any(file.stored.stamp == "" for file in each):
+            return None
+        name = files.path if isinstance(files, File) else [file.path for file in files]
+        return self._folder / f"{digest((name, self._how))}.index"
+
+    def _key(self, files: Sequence[File]) -> str:
+        return digest([tuple(file.stored) for file in files])
+
+    @cached_property
+    def _folder(self) -> Path | None:
+        return indexes.folder() if self._how else None
+
+    @cached_property
+    def _how(self) -> tuple[Any, ...] | None:
+        """All else that a table depends on, or None if tables are not to be stored."""
+        if not self.reader.has_table:
+            with contextlib.suppress(ArgumentError):  # The format holds something that has no digest.
+                key = part_of(self.reader.format, "scan_key")()
+                return key, self.settings.compression, self.settings.max_decompressed_bytes
+        return None

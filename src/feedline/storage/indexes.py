@@ -1,0 +1,71 @@
+"""An index as the cache folder holds it: an array of int64, some JSON, and a footer. See docs/faults.md."""
+
+import contextlib
+import json
+import os
+import struct
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.storage import cache_folder, replacing
+from feedline.storage.cache import crc32
+
+_MAGIC, _VERSION = b"FLINDEX\0", 2
+# The sizes and CRC-32s of the entries and of the JSON, the digest of what is indexed, the version, the magic.
+_FOOT = struct.Struct("<QQII32sI8s")
+_LOADED = 16 << 20  # Up to this size entries are read and verified at once. More are mapped.
+
+
+class Stored(NamedTuple):
+    facts: Any
+    entries: np.ndarray
+    checksum: int  # Of the entries.
+
+    def is_intact(self) -> bool:
+        return crc32(self.entries.data) == self.checksum
+
+
+def folder() -> Path | None:
+    return cache_folder(f"index-v{_VERSION}")
+
+
+def load(path: Path, key: str, *, entries: bool = True, distrust: bool = False) -> Stored | None:
+    """The index, unless it is absent, damaged or stale. With `distrust`, it is verified however large."""
+    with contextlib.suppress(OSError, ValueError, struct.error), open(path, "rb") as file:
+        end = file.seek(-_FOOT.size, os.SEEK_END)
+        size, length, checksum, text_checksum, *label = _FOOT.unpack(file.read())
+        if label != [key.encode(), _VERSION, _MAGIC] or size + length != end:
+            return None
+        file.seek(size)
+        if crc32(text := file.read(length)) != text_checksum:
+            return None
+        if not entries:
+            return Stored(json.loads(text), np.empty(0, np.int64), 0)
+        file.seek(0)
+        data = np.asarray(np.memmap(file, np.uint8, "r", shape=size)) if size > _LOADED else file.read(size)
+        stored = Stored(json.loads(text), np.frombuffer(data, np.int64), checksum)
+        return stored if (size > _LOADED and not distrust) or stored.is_intact() else None
+    return None
+
+
+def save(path: Path, key: str, parts: Iterable[np.ndarray], facts: Callable[[], Any]) -> bool:
+    """Write the entries in `parts`, and then `facts()`. Returns False if that failed, as on a full disk."""
+    with contextlib.suppress(OSError), replacing(path) as temporary, temporary.open("wb") as out:
+        checksum = 0
+        for part in parts:
+            out.write(part.data)
+            checksum = crc32(part.data, checksum)
+        size, text = out.tell(), json.dumps(facts(), separators=(",", ":")).encode()
+        out.write(text + _FOOT.pack(size, len(text), checksum, crc32(text), key.encode(), _VERSION, _MAGIC))
+        out.flush()
+        return True
+    return False
+
+
+def forget(path: Path | None) -> None:
+    if path:
+        with contextlib.suppress(OSError):
+            path.unlink()
