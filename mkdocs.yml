@@ -12,6 +12,7 @@ nav:
       - map.md
       - shapes.md
       - images.md
+      - text-audio.md
       - training.md
       - remote.md
       - from-tf-data.md

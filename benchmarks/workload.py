@@ -15,7 +15,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 # `workloads` import each system inside the function that uses it, so no process pays for another's.
 CORE = [
     "cifar", "tabular", "tabular-scalars", "tokens", "photos", "photos-antialias", "photos-cached",
-    "cifar-batch-1", "cifar-batch-8", "writer",
+    "cifar-batch-1", "cifar-batch-8", "writer", "speech",
 ]  # fmt: skip
 EXAMPLES = [
     "masked_lm", "pretraining", "translation", "detection", "contrastive", "vision_transformer", "clicks",
