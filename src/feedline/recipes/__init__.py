@@ -1,5 +1,5 @@
 """Ready pipelines, written on the public API alone."""
 
-from feedline.recipes import cifar10, imagenet
+from feedline.recipes import cifar10, detection, imagenet, segmentation
 
-__all__ = ["cifar10", "imagenet"]
+__all__ = ["cifar10", "detection", "imagenet", "segmentation"]
