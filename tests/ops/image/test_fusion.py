@@ -1,3 +1,4 @@
+import functools
 import io
 import tracemalloc
 
@@ -12,7 +13,9 @@ from feedline.core.spec import Spec
 from feedline.core.values import to_column
 from feedline.graph.function import Graph
 from feedline.ops.fusion import optimized
+from feedline.ops.image import resampling
 from feedline.ops.image.decoding import Decode
+from feedline.ops.image.resizing import Resize
 
 image = fl.image
 MEAN, STD = (124, 116, 104), (58, 57, 57)
@@ -153,3 +156,41 @@ def test_raw_pixels_of_any_dtype_are_cropped_and_resized_alike(dtype, crop):
     files = [np.random.default_rng(seed).uniform(0, 200, 120).astype(dtype).tobytes() for seed in range(3)]
     plain, fused = programs(shrink)
     np.testing.assert_array_equal(run(fused, files), run(plain, files), strict=True)
+
+
+def window(x, case):
+    height, width = 1 + 8 * case, 60 - 7 * case
+    x = image.random_crop(
+        image.crop_or_pad(image.random_flip(x), height + 20, width + 20, fill=9), height, width
+    )
+    return image.random_flip(x, vertical=True)[:: (1, -1, 3, -2)[case % 4], :: (2, 1, -1)[case % 3]]
+
+
+def warp(x, case):
+    method = "nearest" if x.dtype == np.int32 or case % 3 == 0 else "bilinear"
+    return image.random_affine(x, 25, 31, degrees=180, scale=(0.7, 3), translate=1.0, method=method, fill=3)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int32"])
+@pytest.mark.parametrize("look", [window, lambda x, case: x[-1, case:], warp, "mosaic"])
+def test_making_only_the_region_that_is_seen_changes_nothing(dtype, look, monkeypatch):
+    def dirty(shape, dtype):
+        return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 99, dtype)
+
+    def resized(data, case, copy=0):
+        pixels = image.decode(data, max_pixels=10**6 + copy).astype(dtype)
+        method = "nearest" if dtype == "int32" else resampling.METHODS[case % 4]
+        sides = fl.random.integers(9, 150), fl.random.integers(9, 150)
+        return image.resize(pixels, *sides, method=method, antialias=case < 4)
+
+    def seen(data, case):
+        if look == "mosaic":
+            return warp(image.mosaic([resized(data, case, copy) for copy in range(4)], 90, 110, fill=7), case)
+        return look(resized(data, case), case)
+
+    monkeypatch.setattr(buffers, "empty", dirty)
+    for case in range(8):
+        plain, fused = programs(functools.partial(seen, case=case))
+        assert not any(isinstance(node.op, Resize) for node in fused.steps)
+        for ours, expected in zip(run(fused, FILES), run(plain, FILES), strict=True):
+            np.testing.assert_array_equal(ours, expected, strict=True)

@@ -42,4 +42,5 @@ def _stored(kind: str, data: bytes, image: Any) -> np.ndarray:
     samples = np.atleast_3d(image.convert("L") if image.mode == "1" else image)
     if image.mode not in ("1", "L"):
         return samples
-    return (~samples if tags.get(libraries.PHOTOMETRIC) == 0 else samples) // (255 // (2**bits - 1))
+    samples = ~samples if tags.get(libraries.PHOTOMETRIC) == 0 else samples
+    return samples if bits == 8 else samples // (255 // (2**bits - 1))

@@ -40,5 +40,6 @@ PASSES = (
         images.resize_a_crop_in_place,
         images.decode_only_the_box,
         images.resize_into_the_window,
+        images.make_only_what_is_warped,
     ),
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from feedline.ops.image.layout import sides_of
 from feedline.ops.image.per_image import fill_amounts
 from feedline.ops.image.scene import Scene, checked, mask_has_channels, picture
 
-_CORNERS = (True, True), (True, False), (False, True), (False, False)  # Whether each is above, and left.
+CORNERS = (True, True), (True, False), (False, True), (False, False)  # Whether each is above, and left.
 
 
 @traced
@@ -62,7 +62,7 @@ def mosaic(
     if len({tree.flatten(each)[1] for each in scenes}) > 1:
         raise ShapeError(f"the four scenes of a mosaic must have the same parts and box_format: {scenes}.")
     scenes = [checked("mosaic", each) for each in scenes]
-    placed = [_placed(*each, image, point) for each in zip(scenes, _CORNERS, strict=True)]
+    placed = [_placed(*each, image, point) for each in zip(scenes, CORNERS, strict=True)]
 
     def joined_masks(*masks: Tensor) -> Tensor:
         before, after = masks[:4], masks[4:]
@@ -105,7 +105,12 @@ def _pasted(images: Sequence[Tensor], sides: Sequence[Tensor], point: Sequence[T
 
 @dataclass(frozen=True)
 class Mosaic(Op):
-    """Its inputs are four images, the fill, the canvas's height and width, and the point's row and column."""
+    """Its inputs are four images, the fill, the canvas's height and width, and the point's row and column.
+
+    A rewrite may add the region of the canvas that is needed.
+    """
+
+    INPUTS: ClassVar[int] = 9
 
     def infer(self, *inputs: Node) -> Spec:
         first, *others = (node.spec for node in inputs[:4])
@@ -122,33 +127,44 @@ class Mosaic(Op):
 
     def run(self, *columns: Column) -> Column:
         images, fills = columns[:4], columns[4]
-        numbers = np.column_stack([column.dense().values for column in columns[5:]])
+        sides, points = np.hsplit(
+            np.column_stack([each.dense().values for each in columns[5 : self.INPUTS]]), 2
+        )
         shapes = images[0].shapes.copy()
-        shapes[:, -3:-1] = numbers[:, :2]
+        shapes[:, -3:-1] = sides
         result = allocated(shapes, fills.values.dtype)
-        for row, (height, width, y, x) in enumerate(numbers.tolist()):
+        regions = np.stack([0 * sides, sides], axis=1)
+        if len(columns) > self.INPUTS:
+            regions = columns[-1].dense().values.clip(0, sides[:, None])
+        for row, ((first, stop), point) in enumerate(zip(regions.tolist(), points.tolist(), strict=True)):
             canvas = result.row(row)
-            blank = np.full((width, canvas.shape[-1]), fills.row(row))  # A whole line is copied quickly.
-            for column, (above, is_left) in zip(images, _CORNERS, strict=True):
+            blank = np.full(canvas.shape[-2:], fills.row(row))  # A whole line is copied quickly.
+            for column, corner in zip(images, CORNERS, strict=True):
                 image = column.row(row)
                 if _beside(image.shape) != _beside(canvas.shape):
                     found = f"{list(images[0].row(row).shape)} beside {list(image.shape)}"
                     raise GuardError(f"mosaic cannot lay {found}: only their sizes may differ.", row=row)
-                quarter = canvas[
-                    ..., slice(y) if above else slice(y, height), slice(x) if is_left else slice(x, width), :
-                ]
-                _paste(quarter, image, above, is_left, blank)
+                rows, across = map(_spans, first, stop, point, image.shape[-3:-1], corner)
+                canvas[..., rows.covered, across.covered, :] = image[..., rows.taken, across.taken, :]
+                canvas[..., rows.covered, across.bare, :] = blank[across.bare]
+                for span in (across.covered, across.bare):
+                    canvas[..., rows.bare, span, :] = blank[span]
         return result
 
 
-def _paste(quarter: np.ndarray, image: np.ndarray, above: bool, is_left: bool, blank: np.ndarray) -> None:
-    """Both are mirrored as need be, to meet at their first pixel. NumPy copies forwards anyway."""
-    mirror = ..., slice(None, None, -1 if above else 1), slice(None, None, -1 if is_left else 1), slice(None)
-    quarter, image, blank = quarter[mirror], image[mirror], blank[mirror[2]][: quarter.shape[-2]]
-    height, width = np.minimum(quarter.shape[-3:-1], image.shape[-3:-1])
-    quarter[..., :height, :width, :] = image[..., :height, :width, :]
-    quarter[..., :height, width:, :] = blank[width:]
-    quarter[..., height:, :, :] = blank
+class _Spans(NamedTuple):
+    """Along one axis of a quarter of the canvas."""
+
+    covered: slice
+    bare: slice
+    taken: slice  # Of the image.
+
+
+def _spans(first: int, stop: int, point: int, size: int, ends_at_point: bool) -> _Spans:
+    start = point - size * ends_at_point
+    low, high = (min(max(edge, first), stop) for edge in (start, start + size))
+    bare = slice(first, low) if ends_at_point else slice(high, stop)
+    return _Spans(slice(low, high), bare, slice(low - start, high - start))
 
 
 def _beside(shape: Sequence[Any]) -> list[Any]:

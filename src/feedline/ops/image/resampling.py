@@ -35,7 +35,9 @@ _NEAREST, _BILINEAR, _BICUBIC, _AREA = range(4)
 # The fields of a job. Its frames lie one after another, in the source as in the target.
 SOURCE, ROW_BYTES, FRAME_BYTES, FRAMES, HEIGHT, WIDTH, CHANNELS, TARGET, NEW_HEIGHT, NEW_WIDTH = range(10)
 METHOD, ANTIALIAS, ARITHMETIC, WORK = range(10, 14)
-FIELDS = 14
+# The region of the result that is made, and that of the source which it takes. Addresses ignore both.
+TOP, LEFT, BOTTOM, RIGHT, OLD_TOP, OLD_LEFT, OLD_BOTTOM, OLD_RIGHT = range(14, 22)
+FIELDS = 22
 # The kinds of arithmetic: on float32; on uint8, rounded once; on uint8, in Pillow's fixed point.
 FLOATS, BYTES, INTEGERS = range(3)
 
@@ -51,17 +53,34 @@ def phases(jobs: np.ndarray) -> list[Phase]:
     first, second = jobs.copy(), jobs.copy()
     first[:, NEW_HEIGHT] = second[:, HEIGHT] = np.where(down_first, jobs[:, NEW_HEIGHT], jobs[:, HEIGHT])
     first[:, NEW_WIDTH] = second[:, WIDTH] = np.where(down_first, jobs[:, WIDTH], jobs[:, NEW_WIDTH])
+    restrict(first)
+    restrict(second)
     between = share_source(second)
     first[:, TARGET] = second[:, SOURCE]
     return [_phase(first), _phase(second, between)]
 
 
+def restrict(jobs: np.ndarray, region: np.ndarray | None = None) -> None:
+    """Have `jobs` make at least that region (see `regions`) of their results, or else all."""
+    old, new = jobs[:, HEIGHT : WIDTH + 1], jobs[:, NEW_HEIGHT : NEW_WIDTH + 1]
+    if region is None or jobs[0, ARITHMETIC] == INTEGERS:
+        jobs[:, TOP:] = np.hstack([0 * new, new, 0 * old, old])
+        return
+    first = region[:, 0].clip(0, new - 1)
+    stop, scale = region[:, 1].clip(first + 1, new), old / new
+    reach = 2 * np.maximum(scale, 1) + 2  # Beyond that of any filter.
+    jobs[:, TOP:] = np.hstack(
+        [first, stop, (first * scale - reach).clip(0), np.minimum(stop * scale + reach, old)]
+    )
+
+
 def share_source(jobs: np.ndarray) -> np.ndarray:
-    """Have `jobs` read their uint8 pixels from one buffer, which an earlier phase fills for each in turn."""
-    jobs[:, ROW_BYTES] = jobs[:, WIDTH] * jobs[:, CHANNELS]
-    jobs[:, FRAME_BYTES] = jobs[:, HEIGHT] * jobs[:, ROW_BYTES]
+    """Have `jobs` read their uint8 regions from one buffer, which an earlier phase fills for each in turn."""
+    jobs[:, ROW_BYTES] = (jobs[:, OLD_RIGHT] - jobs[:, OLD_LEFT]) * jobs[:, CHANNELS]
+    jobs[:, FRAME_BYTES] = (jobs[:, OLD_BOTTOM] - jobs[:, OLD_TOP]) * jobs[:, ROW_BYTES]
     pixels = buffers.empty(int((jobs[:, FRAMES] * jobs[:, FRAME_BYTES]).max()), np.uint8)
-    jobs[:, SOURCE] = pixels.ctypes.data
+    skipped = jobs[:, OLD_TOP] * jobs[:, ROW_BYTES] + jobs[:, OLD_LEFT] * jobs[:, CHANNELS]
+    jobs[:, SOURCE] = pixels.ctypes.data - skipped
     return pixels
 
 
@@ -82,15 +101,16 @@ def _resample(job: np.ndarray) -> bool:
     down_size, _ = _weigh(job, job[HEIGHT], new_height, down)
     across = down + down_size * new_height
     across_size, widest = _weigh(job, job[WIDTH], new_width, across)
-    strip, values = (across + across_size * new_width + 63) & -64, job[WIDTH] * channels
+    strip, values = (across + across_size * new_width + 63) & -64, job[OLD_RIGHT] * channels
     for at in range(2 * (widest * channels + 4)):  # The last pixels' idle taps read this.
         write_int64(strip + 16 * values + 8 * at, 0)
     lines, line_bytes = strip + 16 * (values + widest * channels + 4), new_width * channels * item
-    room, target = line_bytes + 4 * item, job[TARGET]
+    room, skipped = line_bytes + 4 * item, job[LEFT] * channels * item
+    made = (job[RIGHT] - job[LEFT]) * channels * item
 
     for frame in range(job[FRAMES]):
-        for y in range(0, new_height, ROWS):
-            rows = min(new_height - y, ROWS)
+        for y in range(job[TOP], job[BOTTOM], ROWS):
+            rows, target = min(job[BOTTOM] - y, ROWS), job[TARGET] + (frame * new_height + y) * line_bytes
             _pass_down(
                 job, job[SOURCE] + frame * job[FRAME_BYTES], down + down_size * y, down_size, rows, strip
             )
@@ -100,8 +120,7 @@ def _resample(job: np.ndarray) -> bool:
                     job, strip + 16 * channel, across, across_size, widest, lines + channel * item, room
                 )
             for row in range(rows):
-                copy_bytes(target, lines + row * room, line_bytes)
-                target += line_bytes
+                copy_bytes(target + row * line_bytes + skipped, lines + row * room + skipped, made)
     return True
 
 
@@ -111,15 +130,15 @@ def _pick(job: np.ndarray) -> bool:
     size, rows, columns = job[CHANNELS], job[WORK], job[WORK] + 8 * job[NEW_HEIGHT]
     _nearest(job, job[HEIGHT], job[NEW_HEIGHT], job[ROW_BYTES], rows)
     _nearest(job, job[WIDTH], job[NEW_WIDTH], size, columns)
-    target, line_bytes = job[TARGET], job[NEW_WIDTH] * size
+    line_bytes, count, columns = job[NEW_WIDTH] * size, job[RIGHT] - job[LEFT], columns + 8 * job[LEFT]
     for frame in range(job[FRAMES]):
-        for y in range(job[NEW_HEIGHT]):
+        for y in range(job[TOP], job[BOTTOM]):
             row = read_int64(rows + 8 * y)
-            if y and row == read_int64(rows + 8 * y - 8):
-                copy_bytes(target, target - line_bytes, line_bytes)
+            target = job[TARGET] + (frame * job[NEW_HEIGHT] + y) * line_bytes + job[LEFT] * size
+            if y > job[TOP] and row == read_int64(rows + 8 * y - 8):
+                copy_bytes(target, target - line_bytes, count * size)
             else:
-                gather(target, job[SOURCE] + frame * job[FRAME_BYTES] + row, columns, job[NEW_WIDTH], size)
-            target += line_bytes
+                gather(target, job[SOURCE] + frame * job[FRAME_BYTES] + row, columns, count, size)
     return True
 
 
@@ -187,9 +206,10 @@ def _filter(offset: float, method: int, antialias: bool, scale: float) -> float:
 
 @inline_kernel
 def _pass_down(job: np.ndarray, source: int, taps: int, tap_bytes: int, rows: int, strip: int) -> None:
-    row_bytes, values, kind = job[ROW_BYTES], job[WIDTH] * job[CHANNELS], job[ARITHMETIC]
-    last, lanes = taps + (rows - 1) * tap_bytes, LANES if values >= LANES else 1
-    for start in range(0, values, lanes):
+    row_bytes, kind = job[ROW_BYTES], job[ARITHMETIC]
+    first, values = job[OLD_LEFT] * job[CHANNELS], job[OLD_RIGHT] * job[CHANNELS]
+    last, lanes = taps + (rows - 1) * tap_bytes, LANES if values - first >= LANES else 1
+    for start in range(first, values, lanes):
         at = min(start, values - lanes)  # The last vector overlaps the one before, and reads nothing beyond.
         old, new = source + (4 * at if kind == FLOATS else at), strip + 16 * at
         if lanes == LANES and kind == BYTES:
@@ -210,13 +230,13 @@ def _pass_down(job: np.ndarray, source: int, taps: int, tap_bytes: int, rows: in
 def _pass_across(
     job: np.ndarray, strip: int, taps: int, tap_bytes: int, widest: int, line: int, room: int
 ) -> None:
-    channels, count = job[CHANNELS], job[NEW_WIDTH]
+    channels, first, stop = job[CHANNELS], job[LEFT], job[RIGHT]
     if job[ARITHMETIC] == BYTES:
-        for x in range(count):
+        for x in range(first, stop):
             bytes_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)
     elif job[ARITHMETIC] == FLOATS:
-        for x in range(count):
+        for x in range(first, stop):
             floats_across(strip, 16 * channels, taps + x * tap_bytes, line + 4 * x * channels, room)
     else:
-        for x in range(count):
+        for x in range(first, stop):
             integers_across(strip, 16 * channels, taps + x * tap_bytes, widest, line + x * channels, room)

@@ -135,6 +135,7 @@ class Resize(Op):
             self.antialias,
             kind,
         )
+        resampling.restrict(jobs)
         return jobs
 
     def jobs_on(self, image: RaggedColumn, numbers: tuple[Column, ...]) -> np.ndarray:
