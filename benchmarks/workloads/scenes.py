@@ -116,6 +116,46 @@ def albumentations_segmentation(folder):
     return mapstyle.batches(item, COUNT, BATCH)
 
 
+def opencv_segmentation(folder):
+    """By hand: only what the crop shows is resized, and the four colour changes are two tables."""
+    from benchmarks.peers import mapstyle
+
+    cv2, levels = opencv(), np.arange(256.0)
+
+    def jittered(image):
+        means, contrast = np.array(cv2.mean(image)[:3]), random.uniform(0.5, 1.5)
+        tones = (levels[:, None] - means) * contrast + means + random.uniform(-32, 32)
+        hsv = cv2.cvtColor(cv2.LUT(image, tones.clip(0, 255).astype(np.uint8)[None]), cv2.COLOR_RGB2HSV)
+        tables = (
+            (levels + random.uniform(-9, 9)) % 180,
+            (levels * random.uniform(0.5, 1.5)).clip(0, 255),
+            levels,
+        )
+        return cv2.cvtColor(cv2.LUT(hsv, np.dstack(tables).astype(np.uint8)), cv2.COLOR_HSV2RGB)
+
+    def item(number):
+        image, mask = photo(cv2, folder, number), cv2.imread(folder / f"{number}.png", cv2.IMREAD_UNCHANGED)
+        scale = CROP * random.uniform(*SCALE) / min(mask.shape)
+        spans = [min(round(CROP / scale), side) for side in mask.shape]
+        top, left = (random.randint(0, side - span) for side, span in zip(mask.shape, spans, strict=True))
+        height, width = (min(round(side * scale), CROP) for side in mask.shape)
+        flips, result = random.random() < 0.5, {}
+        for key, pixels, method, fill in (
+            ("image", image, cv2.INTER_LINEAR, 0),
+            ("mask", mask, cv2.INTER_NEAREST, IGNORE),
+        ):
+            pixels = pixels[top : top + spans[0], left : left + spans[1]]
+            pixels = cv2.resize(pixels, (width, height), interpolation=method)
+            if min(height, width) < CROP:
+                pixels = cv2.copyMakeBorder(
+                    pixels, 0, CROP - height, 0, CROP - width, cv2.BORDER_CONSTANT, value=fill
+                )
+            result[key] = cv2.flip(pixels, 1) if flips else pixels
+        return result | {"image": jittered(result["image"])}
+
+    return mapstyle.batches(item, COUNT, BATCH)
+
+
 def padded(boxes, labels):
     spare = ROOM - len(boxes)
     boxes = np.pad(np.asarray(boxes, np.float32).reshape(-1, 4), [(0, spare), (0, 0)])
@@ -163,7 +203,12 @@ def opencv_detection(folder):
 DATA = Data("scenes", write)
 WORKLOADS = {
     "scenes-segmentation": Workload(
-        DATA, {"feedline": feedline_segmentation, "albumentations": albumentations_segmentation}
+        DATA,
+        {
+            "feedline": feedline_segmentation,
+            "albumentations": albumentations_segmentation,
+            "OpenCV": opencv_segmentation,
+        },
     ),
     "scenes-detection": Workload(DATA, {"feedline": feedline_detection, "OpenCV": opencv_detection}),
 }

@@ -1,6 +1,7 @@
 """One video file in memory: its size and its frames by number, as PyAV decodes them from the start."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +32,7 @@ _SKIP = 'To drop such records and go on, pass on_error="skip" to the source.'
 
 
 class Video:
-    """The packets of one stream. Making it decodes no picture.
+    """One stream. Making it reads the header alone.
 
     Attributes:
         size: The height and width that the header declares.
@@ -52,21 +53,15 @@ class Video:
             declared = f"its header declares frames of {codec.height:,} by {codec.width:,} pixels"
             raise _damaged(f"{declared}, and the limit is {MAX_PIXELS:,} in all")
         codec.thread_count, codec.options = 1, {"max_pixels": str(MAX_PIXELS)}
-        self._codec = codec
-        self._packets = [packet for packet in container.demux(streams[number]) if packet.size]
-        if not self._packets or any(packet.is_corrupt for packet in self._packets):
-            raise _damaged("it is cut short, or has lost a packet")
-        times = [packet.pts for packet in self._packets]
-        is_timed = container.format.name.startswith(_TIMED)
-        self._order = self._shown_in_order(times if is_timed else list(range(len(times))))
-        for index, packet in enumerate(self._packets):
-            packet.pts, packet.dts = index, None  # Each frame then tells which packet it came from.
+        self._container, self._stream, self._codec = container, streams[number], codec
 
+    @functools.cached_property
     def count(self) -> int:
+        """How many frames there are. With the usual codecs, none is decoded to find out."""
         return sum(1 for _ in self._from_the_start()) if self._order is None else len(self._order)
 
-    def read(self, numbers: np.ndarray, out: np.ndarray) -> None:
-        """Fill `out` with those frames, in RGB. The numbers are below `count()`, in any order."""
+    def read(self, numbers: np.ndarray, out: np.ndarray, top: int, left: int) -> None:
+        """Fill `out` with those frames in RGB, from that pixel on. The numbers are below `count`."""
         converter, places = library().video.reformatter.VideoReformatter(), {}  # type: ignore[var-annotated]
         for place, number in enumerate(numbers.tolist()):
             places.setdefault(number, []).append(place)
@@ -77,7 +72,7 @@ class Video:
                 raise _damaged("{}, but the header declares {} by {}".format(found, *self.size))
             pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
             for place in places[number]:
-                out[place] = pixels
+                out[place] = pixels[top : top + out.shape[1], left : left + out.shape[2]]
 
         with contextlib.suppress(_Misled, library().FFmpegError):
             for number, frame in self._from_key_frames(sorted(places)):
@@ -91,9 +86,19 @@ class Video:
                 return
         raise _damaged(f"frame {min(places)} is missing")
 
-    def _shown_in_order(self, times: list[Any]) -> np.ndarray | None:
+    @functools.cached_property
+    def _packets(self) -> list[Any]:
+        packets = [packet for packet in self._container.demux(self._stream) if packet.size]
+        if not packets or any(packet.is_corrupt for packet in packets):
+            raise _damaged("it is cut short, or has lost a packet")
+        return packets
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray | None:
         """The packet of each frame, or None if only decoding can tell how many frames there are."""
         name, packets = self._codec.codec.canonical_name, self._packets
+        is_timed = self._container.format.name.startswith(_TIMED)
+        times = [packet.pts for packet in packets] if is_timed else list(range(len(packets)))
         if name not in _ONE_FRAME_A_PACKET or None in times or len(set(times)) < len(times):
             return None
         if not packets[0].is_keyframe or (
@@ -134,7 +139,9 @@ class Video:
             latest = numbers[start] - 1
             for index in range(start, stop + 1):
                 self._codec.skip_frame = "NONREF" if skips and index not in due else "DEFAULT"
-                for frame in self._codec.decode(self._packets[index] if index < stop else None):
+                if (packet := self._packets[index] if index < stop else None) is not None:
+                    packet.pts, packet.dts = index, None  # Its frame then tells which packet it came from.
+                for frame in self._codec.decode(packet):
                     if frame.pts is None or not start <= frame.pts < stop:
                         raise _Misled
                     if (number := int(numbers[frame.pts])) < numbers[start]:

@@ -156,6 +156,14 @@ def test_a_random_clip_starts_anywhere_and_shares_one_crop():
     assert starts == {0, 1, 2, 3}
 
 
+@pytest.mark.parametrize("crop", [lambda x: fl.image.random_crop(x, 9, 30), lambda x: x[:, 40:, 70:]])
+def test_a_crop_that_the_decoder_makes_is_the_same(crop):
+    ds = fl.from_sequence([file_of("B-frames")] * 3, "bytes[]").map(
+        lambda x: crop(fl.video.random_clip(x, 2))
+    )
+    np.testing.assert_array_equal(list(ds), list(ds.with_options(optimize=False)), strict=True)
+
+
 def test_a_short_video_can_be_left_out_or_repeated():
     ds = fl.from_sequence([file_of("B-frames"), file_of("edit list")], "bytes[]")
     with pytest.raises(fl.DataError, match=r"(?s)spans 37 frames, but the video has only 35.*element 1"):

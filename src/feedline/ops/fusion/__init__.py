@@ -38,6 +38,7 @@ PASSES = (
     (
         moves.read_in_place,
         images.resize_a_crop_in_place,
+        images.crop_frames_as_they_come,
         images.decode_only_the_box,
         images.resize_into_the_window,
         images.make_only_what_is_warped,

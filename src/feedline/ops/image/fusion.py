@@ -25,6 +25,7 @@ from feedline.ops.image.resizing import Resize, allocate, boxes_in, resized_shap
 from feedline.ops.image.warp import Warp
 from feedline.ops.numpy.reshaping import Reshape
 from feedline.ops.raw import DecodeRaw
+from feedline.ops.video import decoding as video
 from feedline.ops.window import copying
 from feedline.ops.window.axes import TAKE, Axis, Ref, whole
 from feedline.ops.window.op import Window
@@ -34,24 +35,22 @@ def resize_a_crop_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Nod
     """A crop before a resize becomes the box that it reads."""
     if not isinstance(node.op, Resize) or len(node.inputs) > 3 or is_shared(crop := node.inputs[0]):
         return None
-    window = crop.op
+    if not (box := _box_of(crop)) or _lies_as_bytes(crop.inputs[0]):
+        return None
+    return replace(node, inputs=(crop.inputs[0], *node.inputs[1:], *box))
+
+
+def crop_frames_as_they_come(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
+    """A crop of a video's frames becomes the box that is kept of each."""
     if (
-        not isinstance(window, Window)
-        or window.hidden
-        or window.table
-        or _lies_as_bytes(crop.inputs[0])
-        or not all(map(_is_crop, window.axes[-3:-1]))
+        not (box := _box_of(node))
+        or is_shared(frames := node.inputs[0])
+        or not isinstance(frames.op, video.Decode)
     ):
         return None
-    uncropped = [*window.axes[:-3], *(Axis(axis.source) for axis in window.axes[-3:-1]), window.axes[-1]]
-    if uncropped != whole(crop.inputs[0].spec.rank):
+    if any(corner.value != 0 for corner in frames.inputs[-4:-2]):
         return None
-    (top, height, _), (left, width, _) = (axis.steps[0].numbers for axis in window.axes[-3:-1])
-    box = [
-        crop.inputs[n.index] if isinstance(n, Ref) else constant(np.int64(n))
-        for n in (top, left, height, width)
-    ]
-    return replace(node, inputs=(crop.inputs[0], *node.inputs[1:], *box))
+    return replace(frames, spec=node.spec, inputs=(*frames.inputs[:-4], *box))
 
 
 def decode_only_the_box(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
@@ -173,6 +172,21 @@ class OnePass(Op):
         copies[:, copying.FIRST_ROW] = np.arange(len(jobs))
         copies[:, copying.TARGET] = sizes.cumsum() - sizes + out.values.ctypes.data
         return out, [Phase(copying.copy_rows, copies, (plan, resized))]
+
+
+def _box_of(crop: Node) -> list[Node] | None:
+    """The top, left, height and width, if the node does nothing but crop an image."""
+    window = crop.op
+    if not isinstance(window, Window) or window.hidden or window.table or len(window.axes) < 3:
+        return None
+    uncropped = [*window.axes[:-3], *(Axis(axis.source) for axis in window.axes[-3:-1]), window.axes[-1]]
+    if uncropped != whole(crop.inputs[0].spec.rank) or not all(map(_is_crop, window.axes[-3:-1])):
+        return None
+    (top, height, _), (left, width, _) = (axis.steps[0].numbers for axis in window.axes[-3:-1])
+    return [
+        crop.inputs[n.index] if isinstance(n, Ref) else constant(np.int64(n))
+        for n in (top, left, height, width)
+    ]
 
 
 def _lies_as_bytes(node: Node) -> bool:
