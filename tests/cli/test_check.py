@@ -148,3 +148,44 @@ def test_targets(cli, on_script):
     assert on_script("check", "def ds(n): return fl.range(n)").status == 2
     assert on_script("check", "ds = [1]").status == 2
     assert [cli("check", target).status for target in ("train.py", "train.py:other", "no.py:ds")] == [2, 2, 2]
+
+
+PAIRS = """
+from feedline.ops.image import *
+pixels = np.random.default_rng(0).integers(0, 256, (9, 12, 12, 1), np.uint8).cumsum(1, np.uint8) // 4
+def augment(x):
+    image, mask = x["a"], x["b"]
+    {}
+    return {{"image": normalize(random_hue(image, 0.1), 1, 2).transpose(2, 0, 1), "y": mask}}
+ds = fl.from_arrays({{"a": pixels.repeat(3, 3), "b": pixels.astype("int64")}}).map(augment).batch(3)
+"""
+COIN = "fl.random.bernoulli()"
+
+
+@pytest.mark.parametrize(
+    ("line", "finding"),
+    [
+        ("image, mask = random_flip(image), random_flip(mask)", "problem"),
+        (
+            "image, mask = random_crop(image, 8, 8, seed=1), random_crop(mask, 8, 8, seed=1)[..., 0]",
+            "problem",
+        ),
+        ("image, mask = (random_resized_crop(x, 8, 8, method='nearest') for x in (image, mask))", "problem"),
+        ("image, mask = (rotate(x, fl.random.uniform(0, 9)) for x in (image, mask))", "problem"),
+        (f"image, mask = (np.where({COIN}, x[:, ::-1], x) for x in (image, mask))", "problem"),
+        (f"image, mask = (fl.cond({COIN}, flip, lambda y: y, x) for x in (image, mask))", "problem"),
+        ("image = rand_augment(image)", "warning"),
+        ("image, mask = random_affine(random_flip(Scene(image, masks=mask)), 8, degrees=9)", None),
+        ("image, mask = rand_augment(mosaic([Scene(image, masks=mask)] * 4, 20))", None),
+        (f"coin = {COIN}; image, mask = flip(image, where=coin), flip(mask, where=coin)", None),
+        (f"image = fl.cond({COIN}, invert, lambda y: y, random_erase(image))", None),
+        (f"image, mask = fl.cond({COIN}, random_flip, lambda y: y, Scene(image, masks=mask))", None),
+        ("image, mask = random_flip(image), random_flip(image)", None),
+    ],
+)
+def test_an_image_and_a_mask_that_are_moved_by_different_draws(on_script, line, finding):
+    result = on_script("check", PAIRS.format(line))
+    found = re.search(
+        r"(?s)(\w+)\W+'image' and 'y' are moved by different random draws.*\.py:6.*Scene", result.out
+    )
+    assert (found and found[1], result.status) == (finding, finding == "problem"), result.out + result.err

@@ -99,3 +99,45 @@ def test_nothing_to_show():
         fl.from_arrays(IMAGES).take(0).show()
     with pytest.raises(fl.ShapeError, match="at most 1,024"):
         fl.from_arrays(IMAGES).show(5000)
+
+
+def marked(box_format="xyxy", boxes=((16, 32, 48, 96),)):
+    mask = np.zeros((128, 128), np.int32)
+    mask[:, 96:] = 3
+    return fl.image.Scene(
+        np.full((128, 128, 3), 100, np.uint8),
+        masks=mask,
+        boxes=boxes,
+        keypoints=[[69.5, 19.5, 2], [69.5, 99.5, 0]],
+        labels=[0],
+        box_format=box_format,
+    )
+
+
+def normalised(scene):
+    return {**scene, "image": (scene.image.astype("float32") / 255).transpose(2, 0, 1)}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda ds: ds,
+        lambda ds: ds.batch(2),
+        lambda ds: ds.map(lambda x: {"scene": x.replace(masks=(x.masks == 3)[None, ..., None]), "id": 7}),
+        lambda ds: ds.map(normalised).batch(2),
+        lambda ds: ds.map(lambda x: fl.image.center_crop(x, 128, 128)).padded_batch(2),
+        lambda ds: ds.map(lambda x: fl.image.center_crop(x, 128, 128)).ragged_batch(2),
+        lambda ds: ds.map(lambda x: x.replace(image=np.stack([x.image] * 2))),
+        lambda ds: fl.from_sequence([marked("rel_yxyx", [[0.25, 0.125, 0.75, 0.375]])] * 2),
+    ],
+    ids=["elements", "batches", "instances", "dict", "padded", "ragged", "clip", "fractions"],
+)
+def test_a_scenes_marks_are_drawn_over_its_image(make):
+    sheet = make(fl.from_sequence([marked()] * 2)).show(2)
+    assert len(sheet.captions) == 2 and sheet.image.width == 2 * 264 + 8
+    for left in (8, 272):
+        tile = np.asarray(sheet.image)[8:264, left : left + 256]  # Twice the image's size.
+        is_marked = (tile != 100).any(axis=2)
+        assert is_marked[:, 192:].all() and tile[40, 140].tolist() == [255, 255, 0]
+        assert np.flatnonzero(is_marked[150, :192]).tolist() == [32, 95]
+        assert np.flatnonzero(is_marked[:, 80]).tolist() == [64, 191] and not is_marked[200, 140]

@@ -7,6 +7,7 @@ import typer
 
 import feedline as fl
 from feedline.cli import terminal
+from feedline.cli.checks.draws import unpaired_draws
 from feedline.cli.checks.labels import sorted_labels
 from feedline.cli.checks.scrambling import scrambled_images
 from feedline.cli.checks.values import odd_values
@@ -28,8 +29,9 @@ def check(target: Target) -> None:
     say()
     with terminal.progress("Checking"):
         elements = _first_elements(ds)
-        problems = list(scrambled_images(ds))
-        warnings = [*sorted_labels(ds), *odd_values(ds, elements)]
+        problems, warnings = unpaired_draws(ds)
+        problems += scrambled_images(ds)
+        warnings += [*sorted_labels(ds), *odd_values(ds, elements)]
     for label, style, findings in (("problem", BAD, problems), ("warning", DOUBT, warnings)):
         for finding in findings:
             terminal.labelled(label, style, finding)

@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -50,6 +52,34 @@ def test_grey_of_few_bits_is_not_stretched(shared):
         top = 2 ** int(path.stem[-1]) - 1
         grey = np.asarray(Image.open(path).convert("L"))
         np.testing.assert_array_equal(fl.image.decode_mask(path.read_bytes()) * (255 // top), grey)
+
+
+def test_every_filter_depth_and_interlacing_of_png(shared):
+    paths = [
+        *(shared / "images/pngsuite").glob("[!x]*0g08.png"),
+        *(shared / "images/pngsuite").glob("[!x]*3p0?.png"),
+    ]
+    assert len(paths) > 5
+    for path in paths:
+        np.testing.assert_array_equal(fl.image.decode_mask(path.read_bytes()), Image.open(path), path.name)
+
+
+@pytest.mark.parametrize("bits", [1, 4, 8])
+def test_lines_with_any_filter(bits):
+    lines = np.random.default_rng(0).integers(0, 256, (60, 1 + (13 * bits + 7) // 8), np.uint8)
+    lines[:, 0] %= 5
+
+    def file(lines):
+        header = struct.pack(">IIBBBBB", 13, 60, bits, 3, 0, 0, 0)
+        chunks = b"IHDR" + header, b"PLTE" + bytes(768), b"IDAT" + zlib.compress(lines.tobytes()), b"IEND"
+        framed = ((len(each) - 4).to_bytes(4) + each + zlib.crc32(each).to_bytes(4) for each in chunks)
+        return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+    np.testing.assert_array_equal(fl.image.decode_mask(file(lines)), Image.open(io.BytesIO(file(lines))))
+    for wrong in (lines[:-1], lines | 8):
+        for decode in (fl.image.decode_mask, fl.image.decode):
+            with pytest.raises(fl.DataError, match="PNG is damaged"):
+                decode(file(wrong))
 
 
 def test_colours_are_refused_and_can_be_looked_up():

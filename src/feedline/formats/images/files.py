@@ -72,8 +72,8 @@ class ImageFiles:
     def stored_numbers(self) -> RaggedColumn:
         """`int32[height, width]` for each file."""
         numbers = RaggedColumn.of(buffers.empty(int(self.sizes.prod(axis=1).sum()), np.int32), self.sizes)
-        for row, size in enumerate(self.sizes.tolist()):
-            numbers.row(row)[...] = self._ask(masks.decode, row, tuple(size))
+        for row in range(numbers.rows):
+            self._ask(masks.decode, row, numbers.row(row))
         return numbers
 
     def upright_sizes(self) -> np.ndarray:

@@ -18,6 +18,8 @@ _AS_PICTURE = "For its brightness, write fl.image.to_grayscale(fl.image.decode(x
 def measure(data: bytes) -> tuple[int, int]:
     """The height and width that the header declares. No memory is taken for the pixels."""
     with reading(data) as kind:
+        if kind == "PNG":
+            return png.size(data)
         if kind in ("WebP", "GIF"):  # Pillow would set a canvas aside.
             return _webp_size(data) if kind == "WebP" else _gif_size(data)
         width, height = opened(kind, data).size
@@ -53,10 +55,8 @@ def decode(data: bytes, shape: tuple[int, int, int], dtype: Any, *, spare_masks:
 
 
 def checked(kind: str, data: bytes) -> Any:
-    """The image, opened and not yet decoded."""
-    if kind == "PNG":
-        png.check_chunks(data)
-    return opened(kind, data)
+    """Pillow's image."""
+    return png.loaded(data) if kind == "PNG" else opened(kind, data)
 
 
 def deep_samples(kind: str, data: bytes, image: Any) -> np.ndarray | None:

@@ -10,9 +10,11 @@ from feedline.formats.images.jpeg import fallback
 from feedline.formats.images.pillow import reading
 
 
-def decode(data: bytes, size: tuple[int, int]) -> np.ndarray:
-    """Integers, in the height and width that were measured."""
+def decode(data: bytes, out: np.ndarray) -> None:
+    """Fill `out`, which has the height and width that were measured."""
     with reading(data) as kind:
+        if kind == "PNG" and png.read_numbers(data, out):
+            return
         if kind == "JPEG":
             samples = fallback.decode(data, 3)
         else:
@@ -24,7 +26,7 @@ def decode(data: bytes, size: tuple[int, int]) -> np.ndarray:
                 "Pack each colour into a number, and look it up among those of the classes:\n"
                 "fl.lookup(fl.image.decode(x).astype('int32') @ [65536, 256, 1], [0x000000, 0x800000, ...])",
             )
-        return libraries.as_measured(samples[..., 0], size)
+        out[...] = libraries.as_measured(samples[..., 0], out.shape)
 
 
 def _stored(kind: str, data: bytes, image: Any) -> np.ndarray:

@@ -4,9 +4,8 @@ import contextlib
 import functools
 import io
 import itertools
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,10 +19,12 @@ from feedline.core.spec import Spec
 from feedline.core.storage import replacing
 from feedline.core.text import printable
 from feedline.core.tree import Tree
+from feedline.dataset.sheet import marks
+from feedline.dataset.sheet.grid import laid_out, tile_of
 from feedline.ops.image import decode
 
 MAX_COUNT = 1024
-_TILE, _GAP, _LINE = 160, 8, 15  # In pixels.
+_TILE, _SCENE_TILE = 160, 256  # In pixels.
 _LINES = 3
 _SAMPLE = 4  # How many byte strings of a leaf are tried as images, as the first may be damaged.
 _LABELS = ("label", "class", "target")
@@ -73,26 +74,44 @@ def contact_sheet(
     leaves = map(tree.leaves, elements)
     if not (sample := list(itertools.islice(leaves, _SAMPLE))):
         raise DataError("there is nothing to show: the dataset is empty.")
-    depths = _image_leaves(spec, sample)
-    rows = list(itertools.islice(_unbatched(itertools.chain(sample, leaves), depths), count))
+    scenes = marks.scenes_in(spec)
+    drawn_over = {leaf: depth for scene in scenes.values() for leaf, depth in scene.depths.items()}
+    depths = _image_leaves(spec, sample, drawn_over)
+    rows = list(itertools.islice(_unbatched(itertools.chain(sample, leaves), depths, drawn_over), count))
     if not rows:
         raise DataError("there is nothing to show: no element holds an image.")
     tiles = [_displayable([_pixels(row[leaf]) for row in rows]) for leaf in depths]
-    others = {name: leaf for leaf, name in enumerate(tree.names(spec)) if leaf not in depths}
+    others = {name: leaf for leaf, name in enumerate(tree.names(spec)) if leaf not in depths | drawn_over}
     captions = [_caption({name: row[leaf] for name, leaf in others.items()}, class_names) for row in rows]
-    return Sheet(_draw(list(zip(*tiles, strict=True)), captions), captions)
+    side = _SCENE_TILE if scenes else _TILE
+
+    def view(leaf: int, pixels: np.ndarray | None, row: list[Any]) -> Any:
+        if pixels is None or not pixels.size:
+            return "cannot be decoded" if pixels is None else "empty"
+        tile, names = tile_of(pixels, side), class_names if isinstance(class_names, Sequence) else ()
+        return (
+            scenes[leaf].drawn(tile, pixels.shape[:2], row, functools.partial(_named, names))
+            if leaf in scenes
+            else tile
+        )
+
+    cells = [
+        list(map(view, depths, images, itertools.repeat(row)))
+        for row, *images in zip(rows, *tiles, strict=True)
+    ]
+    return Sheet(laid_out(cells, captions, side), captions)
 
 
-def _image_leaves(spec: Tree, sample: list[list[Any]]) -> dict[int, int]:
+def _image_leaves(spec: Tree, sample: list[list[Any]], drawn_over: Container[int]) -> dict[int, int]:
     """The leaves that hold images, each with its number of axes before the image's own."""
     sure, possible = {}, {}
     for leaf, each in enumerate(tree.leaves(spec)):
+        if leaf in drawn_over or each.dtype.kind == "c":
+            continue
         if each.is_bytes:
             strings = (string for row in sample for string in _strings(row[leaf]))
             if any(_pixels(string) is not None for string in itertools.islice(strings, _SAMPLE)):
                 sure[leaf] = each.rank
-        elif each.dtype.kind == "c":
-            continue
         elif _channel_axis(each.shape, each.dtype) is not None:
             sure[leaf] = each.rank - 3
         elif _may_be_grey(each):
@@ -126,22 +145,27 @@ def _strings(value: Any) -> Iterator[bytes]:
             yield from _strings(each)
 
 
-def _unbatched(elements: Iterable[list[Any]], depths: dict[int, int]) -> Iterator[list[Any]]:
+def _unbatched(
+    elements: Iterable[list[Any]], depths: dict[int, int], marked: dict[int, int]
+) -> Iterator[list[Any]]:
     """The leaves for each image. Those that have an entry for each of a batch or clip are split with it."""
+    known = depths | marked
     for leaves in elements:
         lengths = [len(leaves[leaf]) for leaf, depth in depths.items() if depth]
         if not lengths:
             yield leaves
             continue
         split = [
-            depths[leaf] > 0 if leaf in depths else _length(value) == lengths[0]
+            known[leaf] > 0 if leaf in known else _length(value) == lengths[0]
             for leaf, value in enumerate(leaves)
         ]
         rows = (
             [value[index] if splits else value for value, splits in zip(leaves, split, strict=True)]
             for index in range(min(lengths))
         )
-        yield from _unbatched(rows, {leaf: max(depth - 1, 0) for leaf, depth in depths.items()})
+        yield from _unbatched(
+            rows, *({leaf: max(n - 1, 0) for leaf, n in each.items()} for each in (depths, marked))
+        )
 
 
 def _length(value: Any) -> int | None:
@@ -207,41 +231,3 @@ def _caption(values: dict[str, Any], class_names: ClassNames) -> list[str]:
 
 def _named(names: Sequence[str], number: int) -> str:
     return str(names[number] if 0 <= number < len(names) else number)
-
-
-def _draw(cells: list[tuple[np.ndarray | None, ...]], captions: list[list[str]]) -> Any:
-    from PIL import Image, ImageDraw, ImageFont
-
-    views = len(cells[0])
-    width, height = views * _TILE + _GAP, _TILE + _LINE * max(map(len, captions)) + _GAP
-    across = min(len(cells), max(math.ceil(math.sqrt(len(cells) / views)), 4 // views))
-    sheet = Image.new("RGB", (across * width + _GAP, -(-len(cells) // across) * height + _GAP), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
-    for index, (cell, caption) in enumerate(zip(cells, captions, strict=True)):
-        x, y = _GAP + index % across * width, _GAP + index // across * height
-        pen.rectangle((x, y, x + views * _TILE - 1, y + _TILE - 1), "#eeeeee")
-        for view, pixels in enumerate(cell):
-            if pixels is None or not pixels.size:
-                text = "cannot be decoded" if pixels is None else "empty"
-                pen.text((x + view * _TILE + _GAP, y + _TILE // 2), text, "#b00020", font)
-            else:
-                tile = _tile(pixels)
-                sheet.paste(
-                    tile, (x + view * _TILE + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2)
-                )
-        for number, line in enumerate(caption):
-            line = line[:200]
-            while font.getlength(line) > views * _TILE:
-                line = f"{line[:-4]}..."
-            pen.text((x, y + _TILE + 1 + number * _LINE), line, "#666666" if number else "black", font)
-    return sheet
-
-
-def _tile(pixels: np.ndarray) -> Any:
-    """The image fitted to a tile. A small one is enlarged into visible pixels."""
-    from PIL import Image
-
-    image = Image.fromarray(pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0])
-    scale = _TILE / max(image.size)
-    size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
-    return image.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
