@@ -85,6 +85,7 @@ def test_painted_boxes_are_found_again(move):
                 np.testing.assert_allclose(np.argwhere(paint).mean(axis=0), (y, x), atol=0.51)
 
 
+@pytest.mark.slow
 def test_the_geometry_is_that_of_albumentations():
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     A = pytest.importorskip("albumentations")

@@ -102,6 +102,7 @@ def test_any_frames_are_pyavs(kind):
     assert_like_pyav(file_of(kind), [*range(8, 27), -1, [38, 2, 2, 23, 13], range(5, 30, 3)])
 
 
+@pytest.mark.slow
 def test_real_files_and_their_streams(shared):
     paths = sorted((shared / "formats/video").glob("*.mp4"))
     assert len(paths) == 4
