@@ -30,6 +30,7 @@ from feedline.dataset.sources import (
     read_tfrecords,
     zip,
 )
+from feedline.dataset.stages.generated import Context
 from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
 from feedline.formats.feature import Feature
@@ -56,6 +57,7 @@ __all__ = [
     "ArgumentError",
     "Block",
     "ChangedError",
+    "Context",
     "DataError",
     "Dataset",
     "Dim",

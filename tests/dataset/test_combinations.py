@@ -62,7 +62,7 @@ def test_a_batch_reports_its_earliest_bad_element():
         assert until_error(ds.with_options(threads=threads))[1].record == 2
 
 
-def test_a_function_that_changes_its_argument_gets_it_unchanged_when_called_again(task_rows, tmp_path):
+def test_a_function_that_changes_its_argument_and_fails_harms_no_other_element(task_rows, tmp_path):
     def increment(example):
         example["x"] += 1
         if example["x"][0] == 4:
@@ -102,8 +102,8 @@ def test_repeating_nothing_gives_nothing():
 @pytest.mark.parametrize(
     "then",
     [
-        lambda ds: ds.filter(lambda ex: ex["x"][0] > 0.5),
-        lambda ds: ds.flat_map(lambda ex: [ex] * int(ex["x"][0] > 0.5)),
+        lambda ds: ds.filter(lambda ex: ex["x"][0] > 0.5).take(9),
+        lambda ds: ds.flat_map(lambda ex: [ex] * int(ex["x"][0] > 0.5)).batch(2),
         lambda ds: ds.bucket_by_length(lambda ex: (ex["x"][0] * 9).astype("int64"), [4], [2, 2]),
     ],
 )
@@ -113,11 +113,13 @@ def test_split_refuses_positions_that_follow_from_earlier_draws(then):
         then(noisy).split(0.5, 0.5)
 
 
-def test_the_parts_of_a_split_skip_the_same_records(tmp_path):
+def test_skipping_moves_no_record_to_another_part(tmp_path):
     rows = [{"n": n, "pair": [0] * (2 if n % 7 else 3)} for n in range(60)]
     first, second = skipping(tmp_path, rows, {"n": "int64[]", "pair": "int64[2]"}).split(0.5, 0.5)
-    numbers = [each["n"] for each in first] + list(second.map(lambda ex: ex["n"]))
+    numbers = [each["n"] for each in first] + [each["n"] for each in second]
     assert sorted(numbers) == [n for n in range(60) if n % 7]
+    # A part that does not use the bad feature skips less, and still has only its own records.
+    assert {each["n"] for each in first}.isdisjoint(second.map(lambda ex: ex["n"]))
 
 
 @pytest.mark.parametrize("positions", [range(-2, 3), range(5, 0, -1), [1, 2]])

@@ -63,7 +63,7 @@ def test_any_chain_of_stages_equals_the_same_steps_on_a_list(source, n, steps, s
     assert values(ds.batch(size).with_options(threads=3)) == in_batches(expected, size)
     assert values(ds.prefetch(0)) == expected
     assert values(ds.iterator(positions=range(2, 40, 3))) == expected[2:40:3]
-    if not ds.stage.blocker:
+    if ds.stage.is_counted:
         assert [ds[i] for i in range(-len(ds), 0)] == expected
 
 
@@ -171,7 +171,7 @@ def test_mix_keeps_its_proportions_and_each_source_its_order(weights):
 
 def test_len_of_a_stream_is_a_type_error_that_names_the_stage():
     ds = fl.range(10).filter(lambda x: x > 6).map(lambda x: x + 1)
-    for use in (len, lambda ds: ds[0], lambda ds: ds.shuffle()):
+    for use in (len, lambda ds: ds[0], lambda ds: ds.batch(2).shuffle()):
         with pytest.raises(TypeError, match=r"(?s)lost at filter\(\).*test_order.py"):
             use(ds)
     assert list(ds) == [8, 9, 10]

@@ -15,7 +15,7 @@ import pytest
 import feedline as fl
 from feedline.core.chunk import Chunk
 from feedline.core.failures import Partial, attempt
-from feedline.dataset.stages.files import Records
+from feedline.dataset.stages.files import Files
 from feedline.formats import pieces as pieces_module
 from feedline.formats.source import Source
 from feedline.formats.tfrecord.format import Examples
@@ -109,7 +109,7 @@ def test_every_way_of_reading_gives_the_records(put, kind, store):
     )
     assert ids_of(source, raw) == [*numbers, 1000, 1001]
     assert raw.places.table[:300, :2].tolist() == [[0, n] if n < 1000 else [2, n - 1000] for n in numbers]
-    ds = fl.Dataset(Records("read", source, "raise")).shuffle().batch(1030)
+    ds = fl.Dataset(Files("read", source, "raise")).shuffle().batch(1030)
     assert sorted(zip(*ds.first().values(), strict=True)) == [(n, toys.text_of(n)) for n in range(1030)]
     with pytest.raises(IndexError):
         take(np.array([1030]))

@@ -1,5 +1,7 @@
 """Ranks share out each batch, and together see what one process would."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -49,15 +51,16 @@ def test_evaluation_counts_each_record_once(count, streamed):
 @pytest.mark.parametrize(
     ("kind", "note"),
     [
-        ("shuffle", "- each rank computes only its own rows"),
-        ("filter", "everything up to filter()"),
-        ("padded", "everything up to padded_batch("),
-        ("across rows", "everything up to map()"),
-        ("skip failures", "everything up to map(seed=0)"),
+        ("shuffle", "No rank repeats another's work"),
+        ("filter", r"Every rank repeats: filter \(.*\), the verdicts. To divide"),
+        ("padded", r"Every rank repeats: padded_batch \(.*\), the sizes"),
+        ("across rows", r"Every rank repeats: map \(.*\), everything up to here"),
+        ("skip failures", r"map_python \(.*\), all its work, to see what fails"),
+        ("gzip", r"Every rank repeats: read_tfrecords \(.*\), the reading"),
     ],
 )
 def test_explain_says_what_runs_on_every_rank(folder, kind, note):
-    assert note in KINDS[kind](folder).distribute(0, 2).explain()
+    assert re.search(note, KINDS[kind](folder).distribute(0, 2).explain().splitlines()[-1])
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_a_file_of_another_size_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "format version 2.*reads up to 1"),
+        ({"version": 3}, "format version 3.*reads up to 2"),
         ({"position": -1}, "damaged"),
         ({"epoch": 0.5}, "damaged"),
         ({"stages": None}, "damaged"),

@@ -3,12 +3,16 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from feedline.core import column
-from feedline.core.column import Column, Rows
+from feedline.core.column import Column, DenseColumn, Rows
 from feedline.core.errors import DataError
+from feedline.core.gather import gather, gather_arrays
+
+_NO_FILE = (None,)
 
 
 @dataclass(slots=True)
@@ -24,7 +28,7 @@ class Places:
         """The places of elements that are known only by their number."""
         table = np.full((len(positions), 3), (0, 0, -1), np.int64)
         table[:, 1] = positions
-        return cls((None,), table)
+        return cls(_NO_FILE, table)
 
     def take(self, rows: Rows) -> "Places":
         table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows, 0)
@@ -48,18 +52,36 @@ class Places:
         table = np.concatenate([part.renumbered(numbers) for part in parts])
         return Places(list(numbers), table, first.batched)
 
+    @staticmethod
+    def gather(parts: Sequence["Places"], which: np.ndarray, rows: np.ndarray) -> "Places":
+        first, (table,) = parts[0], gather_arrays([[part.table for part in parts]], which, rows)
+        if all(part.paths is first.paths for part in parts):
+            return replace(first, table=table)
+        numbers: dict[str | None, int] = {}
+        for number, part in enumerate(parts):
+            own = which == number
+            table[own] = Places(part.paths, table[own]).renumbered(numbers)
+        return Places(list(numbers), table, first.batched)
+
     def renumbered(self, numbers: dict[str | None, int]) -> np.ndarray:
         """The table, with its files numbered as in `numbers`, to which new ones are added."""
         used, which = np.unique(self.table[:, 0], return_inverse=True)
         table = self.table.copy()
-        table[:, 0] = np.array([numbers.setdefault(self.paths[file], len(numbers)) for file in used])[which]
+        table[:, 0] = np.array([numbers.setdefault(self.paths[file], len(numbers)) for file in used], int)[
+            which
+        ]
         return table
 
 
 @dataclass(slots=True)
 class Chunk:
-    columns: dict[int, Column]  # By the leaf's number in the tree. Leaves that nothing needs are absent.
+    columns: dict[Any, Column]  # By the leaf's number in the tree. Leaves that nothing needs are absent.
     places: Places
+
+    @classmethod
+    def blank(cls, rows: int) -> "Chunk":
+        """Rows of which nothing is known."""
+        return cls({}, Places(_NO_FILE, np.ndarray((rows, 3), np.int64, bytes(24), strides=(0, 8))))
 
     @property
     def rows(self) -> int:
@@ -69,10 +91,16 @@ class Chunk:
     def nbytes(self) -> int:
         return self.places.table.nbytes + sum(each.nbytes for each in self.columns.values())
 
+    @property
+    def is_blank(self) -> bool:
+        return not self.columns and not self.places.table.strides[0]
+
     def take(self, rows: Rows) -> "Chunk":
+        if self.is_blank and not isinstance(rows, slice):
+            return Chunk.blank(len(rows))
         return Chunk({leaf: each.take(rows) for leaf, each in self.columns.items()}, self.places.take(rows))
 
-    def keeping(self, leaves: Iterable[int]) -> "Chunk":
+    def keeping(self, leaves: Iterable[Any]) -> "Chunk":
         return Chunk({leaf: self.columns[leaf] for leaf in leaves}, self.places)
 
     def compact(self) -> "Chunk":
@@ -93,3 +121,21 @@ class Chunk:
             return chunks[0]
         columns = {leaf: column.concatenate([c.columns[leaf] for c in chunks]) for leaf in chunks[0].columns}
         return Chunk(columns, Places.concatenate([chunk.places for chunk in chunks]))
+
+    @staticmethod
+    def gather(chunks: Sequence["Chunk"], which: np.ndarray, rows: np.ndarray) -> "Chunk":
+        """A chunk whose row `i` is a copy of row `rows[i]` of `chunks[which[i]]`."""
+        if all(chunk.is_blank for chunk in chunks):
+            return Chunk.blank(len(rows))
+        sets = {leaf: [chunk.columns[leaf] for chunk in chunks] for leaf in chunks[0].columns}
+        # A table may have hundreds of plain columns, which one call copies.
+        plain = {leaf: [c.values for c in columns] for leaf, columns in sets.items() if _are_plain(columns)}
+        arrays = gather_arrays(list(plain.values()), which, rows) if plain else []
+        columns: dict[Any, Column] = dict(zip(plain, map(DenseColumn, arrays), strict=True))
+        columns |= {leaf: gather(each, which, rows) for leaf, each in sets.items() if leaf not in plain}
+        return Chunk(columns, Places.gather([chunk.places for chunk in chunks], which, rows))
+
+
+def _are_plain(columns: list[Column]) -> bool:
+    shape = columns[0].values.shape[1:]
+    return all(type(c) is DenseColumn and c.items is None and c.values.shape[1:] == shape for c in columns)

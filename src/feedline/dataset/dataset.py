@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from feedline.core import arguments
@@ -12,21 +13,30 @@ from feedline.core.tree import Tree
 from feedline.dataset.explain import explain
 from feedline.dataset.sheet import Sheet, contact_sheet
 from feedline.dataset.stages import collation
-from feedline.dataset.stages.batching import Batch, Unbatch
+from feedline.dataset.stages.batching import Batch, CollationFor, Remainder
 from feedline.dataset.stages.buckets import Buckets
 from feedline.dataset.stages.buffered import BufferedShuffle
 from feedline.dataset.stages.caching import Cache
-from feedline.dataset.stages.combining import Concatenate
+from feedline.dataset.stages.combining import Concatenate, Zip
+from feedline.dataset.stages.concatenating import Concatenated
 from feedline.dataset.stages.distributing import Distribute
-from feedline.dataset.stages.ordering import Repeat, Shuffle, Slice, Split
+from feedline.dataset.stages.mapping import Filter, Map
+from feedline.dataset.stages.memory import Counter
+from feedline.dataset.stages.ordering import Repeat, Shuffle, Slice
 from feedline.dataset.stages.packing import Pack
-from feedline.dataset.stages.python import FlatMap, Python
-from feedline.dataset.stages.rowwise import EnsureSpec, Filter, Map
+from feedline.dataset.stages.python import FilterPython, FlatMap, Python
+from feedline.dataset.stages.rowwise import EnsureSpec
+from feedline.dataset.stages.sized import BySize
+from feedline.dataset.stages.splitting import split
+from feedline.dataset.stages.unbatching import unbatch
 from feedline.ops.numpy.indexing.basic import OutOfRangeError
+from feedline.runtime.demand import Access
+from feedline.runtime.division import Task, divided
 from feedline.runtime.epochs import Epochs
-from feedline.runtime.iterator import EVERYTHING, Iterator, element_at, peek, results
+from feedline.runtime.iterator import Iterator, peek, results
 from feedline.runtime.options import Options
 from feedline.runtime.run import Run
+from feedline.runtime.scanning import EVERYTHING
 from feedline.runtime.stage import Stage
 from feedline.runtime.state import Progress
 
@@ -41,6 +51,12 @@ class Dataset:
         self.stage = stage
         self.options = options
         self._epochs = Epochs(stage)
+
+    def __getstate__(self) -> tuple[list[Stage], dict[str, Any]]:
+        return list(self.stage.walk()), vars(self)  # Sources first, so that pickling does not recurse.
+
+    def __setstate__(self, state: tuple[list[Stage], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
 
     def _then(self, stage: Stage) -> "Dataset":
         return Dataset(stage, self.options)
@@ -64,7 +80,7 @@ class Dataset:
             workers: `"threads"`, or `"processes"` for code that holds the GIL.
             seed: Seeds the generators.
         """
-        return self._then(Python("map_python", self.stage, fn, spec, workers, seed))
+        return self._then(Python(self.stage, fn, spec, workers, seed))
 
     @public
     def flat_map(
@@ -77,6 +93,18 @@ class Dataset:
     def filter(self, fn: Callable[[Any], Any], *, seed: int = 0) -> "Dataset":
         """Keep the elements for which `fn`, traced as in `map`, gives True."""
         return self._then(Filter(self.stage, fn, seed))
+
+    @public
+    def filter_python(
+        self, fn: Callable[..., Any], *, workers: str = "threads", seed: int | None = None
+    ) -> "Dataset":
+        """Keep the elements for which `fn`, called as in `map_python`, gives True."""
+        return self._then(FilterPython(self.stage, fn, workers, seed))
+
+    @public
+    def enumerate(self) -> "Dataset":
+        """`(index, element)`, counting from 0."""
+        return self._then(Zip((Counter(), self.stage), "enumerate()"))
 
     @public
     def ensure_spec(self, tree: Tree) -> "Dataset":
@@ -127,9 +155,16 @@ class Dataset:
         return self._then(Slice(f"shard({count}, {index})", self.stage, start=index, step=count))
 
     @public
-    def split(self, *fractions: float, seed: int = 0) -> tuple["Dataset", ...]:
-        """Disjoint random parts that stay the same in every epoch. The fractions add up to 1."""
-        return tuple(map(self._then, Split.all_of(self.stage, fractions, seed)))
+    def split(
+        self, *fractions: float, seed: int = 0, by: Callable[[Any], Any] | None = None
+    ) -> tuple["Dataset", ...]:
+        """Disjoint random parts, which no epoch, filter, damage or store changes. The fractions add up to 1.
+
+        With `by`, a traced function that gives an integer or a byte string, the part follows from a hash of
+        that key. Elements with one key then stay together, and new files move nothing, but sizes are
+        approximate.
+        """
+        return tuple(map(self._then, split(self.stage, fractions, seed, by)))
 
     @public
     def concatenate(self, other: "Dataset") -> "Dataset":
@@ -151,14 +186,8 @@ class Dataset:
                 `mask_key` to every batch, which is False for those.
             mask_key: The mask's key.
         """
-        if not isinstance(mask_key, str):
-            raise ArgumentError(f"mask_key must be a name, not {mask_key!r}.")
-        mask = mask_key if arguments.flag("pad_remainder", pad_remainder) else None
-
-        def stacked(batch: Any, size: int) -> collation.Collation:
-            return collation.stacked(self.spec, batch, size, mask)
-
-        return self._then(Batch("batch", self.stage, size, drop_remainder, pad_remainder, stacked))
+        remainder, spec = Remainder.of(drop_remainder, pad_remainder, mask_key), self.spec
+        return self._then(Batch("batch", self.stage, size, remainder, partial(collation.stacked, spec)))
 
     @public
     def map_and_batch(
@@ -189,33 +218,34 @@ class Dataset:
         shapes: Tree = None,
         *,
         fill: Tree = 0,
+        side: str = "right",
         lengths_key: str | None = None,
         drop_remainder: bool = False,
+        pad_remainder: bool = False,
+        mask_key: str = "valid",
     ) -> "Dataset":
-        """Batch elements whose shapes differ, by padding each axis at its end.
+        """Batch elements whose shapes differ, by padding them. The last three arguments are those of `batch`.
 
         Args:
             size: The batch size.
             shapes: For any of the leaves, the shape of one element. None means the longest in the batch.
             fill: What to pad with: one value, or a value for any of the leaves.
+            side: `"left"` pads the first axis at its start, as for generating text.
             lengths_key: Adds the lengths before padding under this key: `int64[batch]`, or a dict of those
                 if the leaves have different lengths.
-            drop_remainder: Drop a short last batch.
         """
-
-        def padded(batch: Any, size: int) -> collation.Collation:
-            return collation.padded(self.spec, batch, shapes, fill, lengths_key)
-
-        return self._then(Batch("padded_batch", self.stage, size, drop_remainder, False, padded))
+        remainder = Remainder.of(drop_remainder, pad_remainder, mask_key)
+        padded = self._padded(shapes, fill, lengths_key, side)
+        return self._then(Batch("padded_batch", self.stage, size, remainder, padded))
 
     @public
-    def ragged_batch(self, size: int, *, drop_remainder: bool = False) -> "Dataset":
+    def ragged_batch(
+        self, size: int, *, drop_remainder: bool = False, pad_remainder: bool = False, mask_key: str = "valid"
+    ) -> "Dataset":
         """Batch elements whose shapes differ, keeping each one's shape: such leaves become `fl.Ragged`."""
-
-        def ragged(batch: Any, size: int) -> collation.Collation:
-            return collation.ragged(self.spec, batch)
-
-        return self._then(Batch("ragged_batch", self.stage, size, drop_remainder, False, ragged))
+        remainder, spec = Remainder.of(drop_remainder, pad_remainder, mask_key), self.spec
+        ragged = lambda batch, size: collation.ragged(spec, batch)  # noqa: E731
+        return self._then(Batch("ragged_batch", self.stage, size, remainder, ragged))
 
     @public
     def bucket_by_length(
@@ -226,33 +256,81 @@ class Dataset:
         *,
         shapes: Tree = None,
         fill: Tree = 0,
+        side: str = "right",
         lengths_key: str | None = None,
         drop_remainder: bool = False,
+        pad_remainder: bool = False,
+        mask_key: str = "valid",
     ) -> "Dataset":
         """Padded batches of elements that are alike in length.
 
         Bucket `i` takes the lengths from `boundaries[i - 1]` up to but not including `boundaries[i]`, in
         batches of `batch_sizes[i]`. `length_fn` is traced. The other arguments are those of `padded_batch`.
         """
-
-        def padded(batch: Any) -> collation.Collation:
-            return collation.padded(self.spec, batch, shapes, fill, lengths_key)
-
-        return self._then(Buckets(self.stage, length_fn, boundaries, batch_sizes, drop_remainder, padded))
+        remainder = Remainder.of(drop_remainder, pad_remainder, mask_key)
+        padded = self._padded(shapes, fill, lengths_key, side)
+        return self._then(Buckets(self.stage, length_fn, boundaries, batch_sizes, remainder, padded))
 
     @public
-    def pack(self, length: int | dict[str, int], *, overflow: str = "error") -> "Dataset":
-        """Put several sequences in each row of `length` (or a length for each key), padded with zeros.
+    def batch_by_size(
+        self,
+        length_fn: Callable[[Any], Any],
+        max_total: int,
+        *,
+        multiple: int = 1,
+        shapes: Tree = None,
+        fill: Tree = 0,
+        side: str = "right",
+        lengths_key: str | None = None,
+        drop_remainder: bool = False,
+        pad_remainder: bool = False,
+        mask_key: str = "valid",
+    ) -> "Dataset":
+        """Padded batches of elements alike in length, with rows times the longest at most `max_total`.
 
-        Each key gains `KEY_segment_ids` (from 1; 0 is padding) and `KEY_positions`. Sequences are reordered
-        within a window of about 128 rows. One that is too long is an `"error"`, is `"cut"`, or is `"split"`.
+        The rows are a multiple of `multiple`, such as the number of ranks. Those left over at the end of the
+        data are the remainder. `length_fn` is traced. The other arguments are those of `padded_batch`.
         """
-        return self._then(Pack(self.stage, length, overflow))
+        remainder = Remainder.of(drop_remainder, pad_remainder, mask_key)
+        padded = self._padded(shapes, fill, lengths_key, side)
+        return self._then(BySize(self.stage, length_fn, max_total, multiple, remainder, padded))
+
+    def _padded(self, *how: Any) -> CollationFor:
+        spec = self.spec
+        return lambda batch, size: collation.padded(spec, batch, *how)
+
+    @public
+    def pack(
+        self,
+        length: int | dict[str, int],
+        *,
+        overflow: str = "error",
+        method: str = "fit",
+        fill: Tree = 0,
+        max_segments: int | None = None,
+    ) -> "Dataset":
+        """Put several sequences in each row.
+
+        Each key gains `KEY_segment_ids` (from 1; 0 is padding) and `KEY_positions`.
+
+        Args:
+            length: That of a row, or one for each key.
+            overflow: With `"fit"`, a sequence longer than a row is an `"error"`, is `"cut"`, or is `"split"`.
+            method: `"fit"` keeps sequences whole, and reorders them within about 128 rows. `"concatenate"`
+                joins them in order and cuts rows from that, so that only the last row is padded.
+            fill: What to pad with: one value, or a value for any of the keys.
+            max_segments: The most sequences in a row. One that has so many is padded.
+        """
+        if arguments.choice("method", method, ("fit", "concatenate")) == "fit":
+            return self._then(Pack(self.stage, length, fill, max_segments, overflow))
+        if overflow not in ("error", "split"):
+            raise ArgumentError('method="concatenate" carries long sequences over, and takes no overflow.')
+        return self._then(Concatenated(self.stage, length, fill, max_segments))
 
     @public
     def unbatch(self) -> "Dataset":
         """Make an element of each entry along the first axis."""
-        return self._then(Unbatch(self.stage))
+        return self._then(unbatch(self.stage))
 
     # Running.
 
@@ -290,12 +368,17 @@ class Dataset:
         return Dataset(self.stage, new)
 
     @public
-    def distribute(self, rank: int | None = None, world_size: int | None = None) -> "Dataset":
+    def distribute(
+        self, rank: int | None = None, world_size: int | None = None, *, lanes: int | None = None
+    ) -> "Dataset":
         """This process's rows of every batch. The ranks' slices, concatenated, are the whole batch.
 
         By default the rank comes from torch.distributed, jax.distributed, or `RANK` and `WORLD_SIZE`.
+
+        With `lanes`, each source is divided into that many parts at its endless `repeat`, and a rank runs
+        only its own lanes. The batches are then the same on any number of ranks that divides `lanes`.
         """
-        return self._then(Distribute(self.stage, rank, world_size))
+        return self._then(Distribute(self.stage, rank, world_size, lanes))
 
     @public
     def to_torch(self, device: Any = None) -> Any:
@@ -340,9 +423,19 @@ class Dataset:
         return self._epochs.save()
 
     @public
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Have the next `iter` go on from `state`, and later ones with the epochs that follow."""
-        self._epochs.load(state)
+    def load_state_dict(self, state: Any, *, strict: bool = True) -> None:
+        """Have the next `iter` go on from `state`, and later ones with the epochs that follow.
+
+        Args:
+            state: What `state_dict` gave, or a list of that from all ranks, which with lanes saves a replay.
+            strict: With False, the state may be another pipeline's. Each source that both have goes on from
+                where it stood. Rows that were in buffers may repeat, and none is lost.
+        """
+        self._epochs.load(state, strict)
+
+    def _tasks(self, count: int, epoch: int, *, keep_batches: bool) -> list[Task]:
+        """An epoch in up to `count` consecutive pieces that can be computed apart, for the integrations."""
+        return divided(self.stage, self.options, epoch, count, keep_batches)
 
     def chunks(self) -> Generator[Chunk, None, None]:
         """Epoch 0 as columns, for the library's own consumers."""
@@ -362,7 +455,7 @@ class Dataset:
 
     @public
     def __len__(self) -> int:
-        self.stage.need_random_access("len()", "Count by iterating instead: sum(1 for _ in ds)")
+        self.stage.need_slots("len()", "Count by iterating instead: sum(1 for _ in ds)", rows=True)
         if self.stage.endless:
             raise AccessError(
                 "an endless dataset has no len().", "Take it before repeat(), or after take(n)."
@@ -377,12 +470,15 @@ class Dataset:
                 "For a range of elements:  ds.skip(start).take(count)\n"
                 "For one feature:          ds.map(lambda example: example['label'])",
             )
-        self.stage.need_random_access("ds[i]", "Iterate to it instead: ds.skip(i).first()")
+        self.stage.need_slots("ds[i]", "Iterate to it instead: ds.skip(i).first()", rows=True)
         index = arguments.integer("index", index, None)
         count = self.stage.count() if self.stage.endless and index >= 0 else len(self)
         if not -count <= index < count:
             raise OutOfRangeError(f"there is no element {index} in a dataset of {count}.")
-        return element_at(self.stage, self.options, index % count)
+        (element,) = peek(
+            self.stage, self.options, range(index % count, index % count + 1), access=Access.ANY
+        )
+        return element
 
     @public
     def first(self) -> Tree:

@@ -1,6 +1,6 @@
 """A pipeline's plan, as text."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from feedline.core.text import counted
 from feedline.runtime.options import Options, default_threads
@@ -8,20 +8,24 @@ from feedline.runtime.stage import Stage
 
 
 def explain(last: Stage, options: Options) -> str:
-    rows = list(_rows(last, "", options.optimize, continued=False))
+    rows = list(_rows(last, options.optimize))
     width = min(44, max(len(label) for label, _ in rows))
     lines = [f"{label:{width}}  {text}".rstrip() for label, text in rows]
-    return "\n".join([*lines, "", _running(last, options), _resuming(last)])
+    return "\n".join([*lines, "", _running(last, options), _resuming(last), *_sharing(last)])
 
 
-def _rows(stage: Stage, indent: str, optimize: bool, continued: bool) -> Iterator[tuple[str, str]]:
+def _rows(last: Stage, optimize: bool) -> Iterator[tuple[str, str]]:
     """A row for each stage and each note. The inputs of a stage that has several are set off by a bar."""
-    for each in stage.inputs:
-        is_fused = getattr(stage, "base", each) is not each
-        yield from _rows(each, indent + "| " * (len(stage.inputs) > 1), optimize, is_fused)
-    yield indent + stage.label, str(stage.spec)
-    for note in [] if continued else stage.notes(optimize):
-        yield indent, f"- {note}"
+    found, stack = [], [(last, "", False)]
+    while stack:
+        found.append(stack.pop())
+        stage, indent, _ = found[-1]
+        for each in stage.inputs:
+            is_fused = stage.absorbs(each)
+            stack.append((each, indent + "| " * (len(stage.inputs) > 1 and not is_fused), is_fused))
+    for stage, indent, is_fused in reversed(found):
+        yield indent + stage.label, str(stage.spec)
+        yield from ((indent, f"- {note}") for note in ([] if is_fused else stage.notes(optimize)))
 
 
 def _running(last: Stage, options: Options) -> str:
@@ -34,14 +38,58 @@ def _running(last: Stage, options: Options) -> str:
 def _resuming(last: Stage) -> str:
     if last.live:
         return "Cannot resume: a queue's order is the order of arrival."
-    if last.blocker:
-        return (
-            f"Resumes by replaying the epoch: random access ends at {last.blocker.label} "
-            f"({last.blocker.origin.place})."
+    if not (back := _said(last.walk(), lambda stage: stage.goes_back())):
+        return "Resumes in constant time, and computes nothing again."
+    return f"A resume goes back over: {back}."
+
+
+def _sharing(last: Stage) -> Iterator[str]:
+    if not (ranks := last.distributed):
+        return
+    if ranks.lanes:
+        lost = _said(ranks.input.walk(), lambda stage: "all that it reads" if _is_undivided(stage) else None)
+        yield (
+            f"Every lane repeats: {lost}."
+            if lost
+            else "No rank repeats another's work: each runs its own lanes."
         )
-    if last.streams and not last.seeks_cheaply:
-        return (
-            "Resumes by replaying the epoch: it streams, as random access would first need a local copy "
-            "or a full cache."
+    elif repeated := _said(_planned(ranks.input), lambda stage: _repeats(stage, ranks.input)):
+        ways_out = "To divide that too: cache(folder) before it, or distribute(lanes=n)."
+        yield f"Every rank repeats: {repeated}. {ways_out}"
+    else:
+        yield "No rank repeats another's work: each computes only its own rows."
+
+
+def _is_undivided(stage: Stage) -> bool:
+    """Whether a lane has to go through all of it to find its own part."""
+    is_last = stage.name == "repeat" and not stage.input.endless
+    source = stage.input if is_last else stage
+    while is_last and source.divides and len(source.inputs) == 1:
+        source = source.input
+    return is_last and bool(source.blocker) and not source.divides
+
+
+def _planned(stage: Stage) -> Iterator[Stage]:
+    """The stages that run in each epoch: not those that a cache stands for."""
+    cached = {each for cache in stage.walk() if cache.name == "cache" for each in cache.input.walk()}
+    return (each for each in stage.walk() if each not in cached)
+
+
+def _repeats(stage: Stage, last: Stage) -> str | None:
+    if stage is last and not last.splits:
+        return "everything up to here (a map can follow distribute instead)"
+    if (
+        stage.by_blocks is stage
+        and not stage.is_cheap()
+        and not any(s.name == "shuffle" and not s.blocker for s in last.walk())
+    ):
+        return "the reading"
+    return stage.repeats()
+
+
+def _said(stages: Iterator[Stage], says: Callable[[Stage], str | None]) -> str:
+    return "; ".join(
+        dict.fromkeys(
+            f"{stage.name} ({stage.origin.place}), {text}" for stage in stages if (text := says(stage))
         )
-    return "Resumes in constant time: it has random access."
+    )

@@ -22,9 +22,11 @@ from feedline.core.values import spec_of
 from feedline.dataset.channel import Channel, QueueClosed
 from feedline.dataset.dataset import Dataset, stage_of
 from feedline.dataset.stages import collation
+from feedline.runtime.demand import Demand
 from feedline.runtime.handover import hand_over
 from feedline.runtime.parts import Part
-from feedline.runtime.stage import Demand, Stage
+from feedline.runtime.readers import Segment, Want
+from feedline.runtime.stage import Sequential
 
 _PATIENCE = 0.5  # Seconds to wait for the producers to end. One that is stuck in a user's function is left.
 
@@ -126,11 +128,11 @@ class Queue:
         """Take `n` elements, stacked as one batch. The last batch may be short. A timeout takes none."""
         n = arguments.integer("n", n, 1)
         if self.spec is not None:
-            collation.stacked(self.spec, n, n, None)  # If it refuses, no element is lost.
+            collation.stacked(self.spec, n, n)  # If it refuses, no element is lost.
         items = self._channel.take(n, _seconds(timeout))
         spec = tree.map_leaves(spec_of, items[0][0]) if self.spec is None else self.spec
-        collate, leaves = collation.stacked(spec, n, n, None), frozenset(range(len(tree.leaves(spec))))
-        batch = collate(self._contract.chunk(items, spec), leaves, np.array([len(items)]))
+        collate, leaves = collation.stacked(spec, n, n), frozenset(range(len(tree.leaves(spec))))
+        batch = collate(self._contract.chunk(items, spec), leaves, collation.Grouping(np.array([len(items)])))
         return hand_over(collate.spec, batch)[0]
 
     @public
@@ -219,19 +221,20 @@ class _Contract:
         return Chunk(columns, Places.numbered(position + np.arange(len(items))))
 
 
-class _Drain(Stage):
+class _Drain(Sequential):
     def __init__(self, source: Queue) -> None:
         super().__init__("Queue.dataset()", source.spec)
         self._queue, self.live = source, True
-        self.lose_random_access()
 
-    def stream(self, demand: Demand) -> Iterator[Part]:
+    def stream(self, demand: Demand, cursor: Any, want: Want) -> Iterator[Segment]:
         channel, contract = self._queue._channel, self._queue._contract
         with contextlib.suppress(QueueClosed):
             for position in itertools.count():
                 (item,) = channel.take(1, None, demand.run.check)
                 contract.check(item)
-                yield Part.holding(contract.chunk([item], self.spec, position))
+                yield Segment(
+                    position, Part.holding(contract.chunk([item], self.spec, position)), lambda row: {}
+                )
 
 
 def _produce(channel: Channel[_Item], contract: _Contract, elements: Any, spec: Tree, origin: Origin) -> None:

@@ -7,9 +7,11 @@ from feedline.core.errors import ArgumentError, public
 from feedline.core.tree import Tree, leaves, map_leaves
 from feedline.dataset.dataset import Dataset, stage_of
 from feedline.dataset.stages.combining import Zip
-from feedline.dataset.stages.files import Records
-from feedline.dataset.stages.memory import Arrays, Generated, Items, Range
+from feedline.dataset.stages.files import Files
+from feedline.dataset.stages.generated import Generated
+from feedline.dataset.stages.memory import Arrays, Items, Range
 from feedline.dataset.stages.mixing import Mix
+from feedline.dataset.stages.weighing import MixBySize
 from feedline.formats.tfrecord.format import open_records, with_schema
 from feedline.formats.tfrecord.inference import schema_for
 from feedline.formats.tfrecord.records import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES
@@ -35,8 +37,8 @@ def read_tfrecords(
         features: A spec or `fl.Feature` for each name, or a list of names. Left out, they are inferred.
         feature_lists: The same, for the feature lists of a `SequenceExample`.
         compression: `"auto"` finds it from each file's content. `"gzip"`, `"zlib"` and None insist.
-        on_error: `"skip"` drops damaged records and those that fail in a later `map`. Each is logged,
-            and counted in `iterator.stats().skipped`.
+        on_error: `"skip"` drops damaged records and those that fail in a later `map`, and `"replace"`
+            has others stand in for them. Each is logged, and counted in `iterator.stats().skipped`.
         max_record_bytes: The longest record to accept.
         max_decompressed_bytes: The most that one compressed file may hold.
         local_copy: Read remote files through a copy in the cache folder, even in order.
@@ -50,8 +52,8 @@ def read_tfrecords(
         local_copy=local_copy,
         storage_options=storage_options,
     )
-    schema = schema_for(opened, features, feature_lists, skip_damaged=on_error == "skip")
-    return Dataset(Records("read_tfrecords", with_schema(opened, schema), on_error))
+    schema = schema_for(opened, features, feature_lists, skip_damaged=on_error != "raise")
+    return Dataset(Files("read_tfrecords", with_schema(opened, schema), on_error, released_order=True))
 
 
 @public
@@ -74,7 +76,7 @@ def read_records(
         local_copy=local_copy,
         storage_options=storage_options,
     )
-    return Dataset(Records("read_records", opened, on_error))
+    return Dataset(Files("read_records", opened, on_error, released_order=True))
 
 
 @public
@@ -87,19 +89,22 @@ def from_arrays(tree: Tree) -> Dataset:
 
 
 @public
-def from_sequence(obj: Any, spec: Tree = None) -> Dataset:
-    """The items of anything with `__len__` and `__getitem__`, fetched on several threads.
+def from_sequence(obj: Any, spec: Tree = None, *, workers: str | None = None) -> Dataset:
+    """The items of anything with `__len__` and `__getitem__`.
 
-    Left out, `spec` is taken from the first 16 items. Every item is checked against it.
+    Left out, `spec` is taken from the first 16 items. Every item is checked against it. One is fetched at a
+    time, unless `workers` is `"threads"` or `"processes"`.
     """
-    return Dataset(Items(obj, spec))
+    return Dataset(Items(obj, spec, workers))
 
 
 @public
-def from_generator(fn: Callable[[], Iterable[Tree]] | Iterable[Tree], spec: Tree = None) -> Dataset:
+def from_generator(fn: Callable[..., Iterable[Tree]] | Iterable[Tree], spec: Tree = None) -> Dataset:
     """What `fn()` yields. It is called again for each epoch, and to resume.
 
     Left out, `spec` is taken from the first 16 elements. Every element is checked against it.
+    If `fn` takes an argument called `context`, it is given an `fl.Context`. If the iterable or its iterator
+    has `state_dict` and `load_state_dict`, a run resumes through them.
     """
     return Dataset(Generated(fn, spec))
 
@@ -123,7 +128,12 @@ def zip(tree: Tree) -> Dataset:
 
 @public
 def mix(
-    datasets: Sequence[Dataset], weights: Sequence[float] | None = None, *, seed: int = 0, stop: str = "first"
+    datasets: Sequence[Dataset],
+    weights: Sequence[float] | None = None,
+    *,
+    seed: int = 0,
+    stop: str = "first",
+    by: Callable[[Any], Any] | None = None,
 ) -> Dataset:
     """Elements of several datasets, interleaved at random in the proportions of `weights`.
 
@@ -134,8 +144,11 @@ def mix(
         weights: One for each; equal by default. A dataset of weight 0 is not read.
         seed: Seeds the interleaving.
         stop: `"first"` ends when one runs out. `"all"` goes on with the others.
+        by: A traced function that gives an element's size, such as its tokens. The weights are then shares
+            of that. A size of zero counts as one.
     """
     if not isinstance(datasets, list | tuple):
         raise ArgumentError("mix takes a list of datasets.", "Write fl.mix([a, b], [0.7, 0.3]).")
-    stage = Mix([stage_of(each, "mix") for each in datasets], weights, seed, stop)
+    stages = [stage_of(each, "mix") for each in datasets]
+    stage = Mix(stages, weights, seed, stop) if by is None else MixBySize(stages, weights, seed, stop, by)
     return Dataset(stage, datasets[0].options)

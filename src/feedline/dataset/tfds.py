@@ -11,6 +11,7 @@ from feedline.core.text import counted, listing
 from feedline.core.tree import Tree
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.sources import read_tfrecords
+from feedline.dataset.stages.sources import Source
 from feedline.formats.grouping import known_sizes
 from feedline.formats.tfds.features import class_names, features_of
 from feedline.formats.tfds.info import Folder, Slice, slices, splits_of
@@ -18,7 +19,7 @@ from feedline.formats.tfds.leaf import Leaf
 from feedline.formats.tfrecord.schema import Schema
 from feedline.ops.common.checks import ensure_shape
 from feedline.ops.image.tfds import decode as decode_image
-from feedline.runtime.stage import Demand, Stage
+from feedline.runtime.demand import Demand
 
 
 @public
@@ -116,15 +117,15 @@ def _raise_missing(absent: list[str], total: int) -> NoReturn:
     )
 
 
-class _Unreadable(Stage):
+class _Unreadable(Source):
     """Records that are known only from their metadata: enough to build and check a pipeline."""
 
     def __init__(self, spec: Tree, count: int, fail: Callable[[], NoReturn]) -> None:
-        super().__init__("read_tfds(shards missing)", spec)
+        super().__init__("read_tfds", "shards missing", spec)
         self.length, self.fail = count, fail
 
-    def count(self) -> int:
+    def slots(self, *counts: int) -> int:
         return self.length or self.fail()
 
-    def read(self, demand: Demand) -> NoReturn:
+    def loader(self, demand: Demand) -> NoReturn:
         self.fail()

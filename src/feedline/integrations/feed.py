@@ -3,7 +3,7 @@
 import collections
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 from feedline.core.errors import FeedlineError, StateError, point_at_user, public
@@ -18,13 +18,13 @@ Send: TypeAlias = Callable[[Tree], Callable[[], Tree]]
 class Lead:
     """How far the pipeline's own count is ahead of the caller. It outlives its iterator."""
 
+    # The pipeline's state before each element that the caller has not taken, and before its end.
+    marks: collections.deque[Callable[[], State]] = field(default_factory=collections.deque)
     elements: int = 0
     has_begun: bool = False  # Whether the caller has asked for any.
-    final: State | None = None  # The pipeline's state at the epoch's end, if only it has got there.
 
-    def behind(self, state: State) -> State:
-        state = self.final or state
-        return state | {"position": state["position"] - self.elements}
+    def behind(self, state: Callable[[], State]) -> State:
+        return (self.marks[0] if self.marks else state)()
 
 
 class Feed:
@@ -58,18 +58,18 @@ class Feed:
     @public
     def state_dict(self) -> State:
         """How far the latest `iter` has come. Elements placed ahead on a device do not count."""
-        return self._lead.behind(self._dataset.state_dict())
+        return self._lead.behind(self._dataset.state_dict)
 
     @public
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: Any, *, strict: bool = True) -> None:
         """Have the next `iter` go on from `state`, and later ones with the epochs that follow."""
-        self._dataset.load_state_dict(state)
+        self._dataset.load_state_dict(state, strict=strict)
         self._lead = Lead()
 
     def _begin(self, send: Send, ahead: int) -> "FeedIterator":
         if self._dataset.stage.live or self._dataset.options.prefetch == 0:
             ahead = 0
-        if self._lead.elements and self._dataset.stage.closes:
+        if self._lead.elements and self._dataset.stage.distributed:
             # A distributed dataset refuses to leave an epoch unfinished, so it must know what was not taken.
             self.load_state_dict(self.state_dict())
             iter(self._dataset).close()
@@ -109,10 +109,12 @@ class FeedIterator:
             if self._sent:
                 element = self._sent.popleft()()
                 self.lead.elements -= 1
+                self.lead.marks.popleft()
                 return element
             raise self._end or StopIteration
         except StopIteration:
-            self.lead.final = self.lead.final if self.lead.elements else None
+            if not self.lead.elements:
+                self.lead.marks.clear()
             raise StopIteration from None
         except BaseException as error:
             self._failure = error
@@ -130,12 +132,12 @@ class FeedIterator:
     @public
     def state_dict(self) -> State:
         """Small JSON that says how far the caller has come."""
-        return self.lead.behind(self._epoch.state_dict())
+        return self.lead.behind(self._epoch.state_dict)
 
     @public
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: Any, *, strict: bool = True) -> None:
         """Go on from where `state` was taken, in its epoch."""
-        self._epoch.load_state_dict(state)
+        self._epoch.load_state_dict(state, strict=strict)
         self._begin()
         if self._on_load:
             self._on_load(self.lead)
@@ -166,11 +168,11 @@ class FeedIterator:
     def _fill(self) -> None:
         while not self._end and len(self._sent) <= self._ahead:
             try:
+                self.lead.marks.append(self._epoch.mark())
                 element = next(self._epoch)
                 self.lead.elements += 1
                 self._sent.append(self._send(element))
             except StopIteration:
                 self._end = StopIteration()
-                self.lead.final = self._epoch.state_dict() if self._sent else None
             except Exception as error:
                 self._end = error

@@ -43,7 +43,7 @@ class JaxDataset(Feed):
 
     def _check_last_batch(self) -> None:
         """Where it can be looked at, a last batch that does not divide fails now, and not after an epoch."""
-        if self._dataset.stage.seeks_cheaply and not self._dataset.stage.endless and len(self):
+        if (stage := self._dataset.stage).is_counted and stage.is_cheap() and not stage.endless and len(self):
             for target, leaf in zip(self._targets, tree.leaves(self._dataset[-1]), strict=True):
                 if target.may_end_short:
                     target.global_shape(leaf.shape)

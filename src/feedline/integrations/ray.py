@@ -1,8 +1,6 @@
 """A dataset as a Ray Data source: each read task runs a range of the pipeline."""
 
-import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -33,8 +31,7 @@ def to_ray(dataset: Pipeline, epoch: int) -> Any:
             "to_ray needs a dataset that ends.",
             "Write take(n), or drop repeat() and call to_ray(epoch=n) for each epoch.",
         )
-    blocks = 1 if dataset.stage.blocker else None  # Or Ray cuts each block of the one task into 200.
-    result = ray.data.read_datasource(FeedlineDatasource(dataset, epoch), override_num_blocks=blocks)
+    result = ray.data.read_datasource(FeedlineDatasource(dataset, epoch))
     result.context.execution_options.preserve_order = True
     return result
 
@@ -48,7 +45,7 @@ class FeedlineDatasource(Datasource):
     def __init__(self, dataset: Pipeline, epoch: int) -> None:
         super().__init__()
         self._dataset, self._epoch = dataset, epoch
-        self._count = None if dataset.stage.blocker else len(dataset)
+        self._count = len(dataset) if dataset.stage.is_counted else None
         specs = tree.leaves(dataset.spec)
         self._is_batched = dataset.stage.batches and all(
             spec.rank and equal(spec.shape[0], specs[0].shape[0]) for spec in specs
@@ -62,38 +59,34 @@ class FeedlineDatasource(Datasource):
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ReadTask]:
         dataset, count, size = self._dataset, self._count, 1
-        if dataset.stage.streams and not dataset.stage.seeks_cheaply:  # Each task reads up to its range.
+        if not all(each.files.has_table or each.is_cheap() for each in dataset.stage.walk() if each.moves):
+            # Each task reads up to its range.
             parallelism = min(parallelism, int(ray.cluster_resources().get("CPU", 1)) or 1)
         if not self._is_batched:
             size = max(
                 1, min(_BLOCK_BYTES // self._element_bytes, (END if count is None else count) // parallelism)
             )
             dataset = dataset.ragged_batch(size)
-        edges = [0, END]  # Without a length, there is no telling where a second range would start.
-        if count is not None:
-            steps = -(-count // size)
-            edges = sorted({steps * task // parallelism for task in range(parallelism + 1)})
-            dataset = dataset.with_options(threads=dataset.options.threads or 1)  # Ray gives a task one CPU.
-        shared = ray.put(dataset)  # With many files it is large, and there may be thousands of tasks.
-        tasks = []
-        for span in itertools.starmap(range, itertools.pairwise(edges)):
-            elements = None if count is None else min(count, span.stop * size) - span.start * size
+        pieces = dataset._tasks(parallelism, self._epoch, keep_batches=self._is_batched)
+        # With many files it is large, and there may be thousands of tasks. Ray gives each one CPU.
+        shared, tasks = ray.put(dataset.with_options(threads=dataset.options.threads or 1)), []
+        for piece in pieces:
+            elements = None if count is None else min(count, piece.span.stop * size) - piece.span.start * size
             metadata = BlockMetadata(
                 num_rows=None if self._is_batched else elements,
                 size_bytes=elements and elements * self._element_bytes,
                 input_files=None,
                 exec_stats=None,
             )
-            read = functools.partial(_blocks, shared, self._epoch, span)
+            read = functools.partial(_blocks, shared, piece)
             tasks.append(ReadTask(read, metadata, per_task_row_limit=per_task_row_limit))
         return tasks
 
 
-def _blocks(shared: Any, epoch: int, span: range) -> Iterator[pa.Table]:
+def _blocks(shared: Any, piece: Any) -> Iterator[pa.Table]:
     dataset = ray.get(shared)
-    with contextlib.closing(dataset.iterator(epoch, positions=span)) as batches:
-        for batch in batches:
-            yield to_table(batch, dataset.spec)
+    for batch in piece.elements(dataset.stage, dataset.options):
+        yield to_table(batch, dataset.spec)
 
 
 def to_table(batch: Tree, specs: Tree) -> pa.Table:

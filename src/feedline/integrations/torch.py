@@ -79,9 +79,9 @@ class TorchDataset(Feed, IterableDataset):
         return super().state_dict()
 
     @public
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: Any, *, strict: bool = True) -> None:
         """Have the next pass go on from `state`, here or in a `DataLoader`'s workers."""
-        super().load_state_dict(state)
+        super().load_state_dict(state, strict=strict)
         self._announce()
 
     @property

@@ -20,7 +20,7 @@ class Epochs:
         self._latest: Progress | None = None  # None once `set` or `load` has overruled it.
 
     def begin(self, options: Options) -> Iterator:
-        if self._stage.closes and self._latest and not self._is_over(self._latest):
+        if self._stage.distributed and self._latest and not self._is_over(self._latest):
             raise StateError(
                 f"epoch {self._latest.epoch} of this distributed dataset was left unfinished, so another "
                 "iter() could put this rank in a different epoch from the others.",
@@ -34,20 +34,20 @@ class Epochs:
     def set(self, epoch: Any) -> None:
         epoch = arguments.integer("epoch", epoch)
         # A training loop calls `set_epoch` after loading a state, and must not lose its place by that.
-        self._next, self._latest = self._next if self._next.epoch == epoch else Progress(epoch), None
+        self._next, self._latest = self._next if self._next.epoch == epoch else self._next.of(epoch), None
 
     def save(self) -> dict[str, Any]:
         return state.save(
             self._stage, self._latest if self._latest and not self._latest.finished else self._next
         )
 
-    def load(self, saved: Any) -> None:
-        self._next, self._latest = state.load(self._stage, saved), None
+    def load(self, saved: Any, strict: bool) -> None:
+        self._next, self._latest = state.load(self._stage, saved, strict=strict), None
 
     def _follow(self, progress: Progress) -> None:
-        self._latest, self._next = progress, Progress(progress.epoch + 1)
+        self._latest, self._next = progress, progress.of(progress.epoch + 1)
 
     def _is_over(self, progress: Progress) -> bool:
         """A loop that knows the length takes that many elements, and never sees the end."""
-        counted = self._stage.seeks_cheaply or not self._stage.streams
-        return progress.finished or (counted and progress.position >= self._stage.count())
+        stage = self._stage
+        return progress.finished or (stage.is_counted and progress.position >= stage.count())

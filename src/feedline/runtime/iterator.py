@@ -1,5 +1,7 @@
 """The iterator over one epoch of a pipeline."""
 
+import contextlib
+import copy
 import os
 import time
 import weakref
@@ -7,54 +9,55 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any, Self, TypeVar
 
-import numpy as np
-
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, FeedlineError, StateError, point_at_user, public
 from feedline.core.tree import Tree
 from feedline.runtime import state
+from feedline.runtime.demand import Demand
 from feedline.runtime.handover import hand_over
 from feedline.runtime.options import Options
-from feedline.runtime.order import Request
-from feedline.runtime.parts import ENDLESS, Parts, Wanted
+from feedline.runtime.parts import Wish
 from feedline.runtime.pool import Stopped
+from feedline.runtime.readers import Cursors, Restart
 from feedline.runtime.report import HANDOVER, Stats, summarize
 from feedline.runtime.run import Run
-from feedline.runtime.stage import Demand, Stage
+from feedline.runtime.scanning import EVERYTHING, Scan, Stretch
+from feedline.runtime.stage import Stage
 from feedline.runtime.state import Progress
 
 T = TypeVar("T")
 
-EVERYTHING = range(ENDLESS)
+
+def stretches(
+    stage: Stage, run: Run, finish: Callable[[Chunk], Any], span: range = EVERYTHING, **asked: Any
+) -> Generator[Stretch, None, None]:
+    """The elements in `span`, in order, with `finish` of their chunks.
+
+    The run stops when the generator does.
+    """
+    try:
+        reader = stage.elements(Demand(run, stage.all_leaves, **asked))
+        wish = Wish(stage.all_leaves, final=True)
+        scan = Scan(run, HANDOVER, reader, 0, wish, finish=lambda done: done.rows and finish(done.chunk))
+        yield from scan.over(span)
+    finally:
+        run.close()
 
 
 def results(
-    stage: Stage, run: Run, finish: Callable[[Chunk], T], span: range = EVERYTHING
+    stage: Stage, run: Run, finish: Callable[[Chunk], T], span: range = EVERYTHING, **asked: Any
 ) -> Generator[T, None, None]:
-    """`finish` of each chunk of the elements in `span`, in order. The run stops when the generator does."""
-
-    def open_stream(wanted: Wanted) -> Parts:
-        return stage.parts_in(Demand(run, stage.all_leaves, rows=wanted), span)
-
-    try:
-        yield from run.ahead(HANDOVER, open_stream, finish, last=True)
-    finally:
-        run.close()
+    with contextlib.closing(stretches(stage, run, finish, span, **asked)) as found:
+        yield from (stretch.result for stretch in found)
 
 
-def peek(stage: Stage, options: Options) -> Generator[Tree, None, None]:
-    """The first few elements of epoch 0, computed on this thread as they are asked for."""
-    for elements in results(stage, Run(options, 0, peeking=True), partial(hand_over, stage.spec)):
-        yield from elements
-
-
-def element_at(stage: Stage, options: Options, position: int) -> Tree:
+def peek(
+    stage: Stage, options: Options, span: range = EVERYTHING, **asked: Any
+) -> Generator[Tree, None, None]:
+    """A few elements of epoch 0, computed on this thread as they are asked for."""
     run = Run(options, 0, peeking=True)
-    try:
-        read = stage.reader(Demand(run, stage.all_leaves))
-        return hand_over(stage.spec, read(Request.of(np.array([position]))))[0]
-    finally:
-        run.close()
+    for elements in results(stage, run, partial(hand_over, stage.spec), span, **asked):
+        yield from elements
 
 
 class Iterator:
@@ -110,14 +113,18 @@ class Iterator:
         """Small JSON that says how far the caller has come. Prefetched elements do not count."""
         return state.save(self._stage, self._progress, self._span)
 
+    def mark(self) -> Callable[[], dict[str, Any]]:
+        """The state as it is now, for whoever reads ahead of the caller. Only calling it costs anything."""
+        return partial(state.save, self._stage, copy.copy(self._progress), self._span)
+
     @public
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """Go on from where `saved` was taken, in its epoch.
+    def load_state_dict(self, saved: Any, *, strict: bool = True) -> None:
+        """Go on from where `saved` was taken, in its epoch. See `Dataset.load_state_dict`.
 
         Raises:
             StateError: If it belongs to another pipeline, other seeds or other files.
         """
-        progress = state.load(self._stage, saved, self._span)
+        progress = state.load(self._stage, saved, self._span, strict)
         self.close()
         self._begin(progress)
         if self._on_load:
@@ -143,9 +150,9 @@ class Iterator:
 
     def _begin(self, progress: Progress) -> None:
         self._progress, self._first_position = progress, progress.position
-        self._run = Run(self._options, progress.epoch, live=self._stage.live)
-        span = self._span[progress.position :]
-        self._chunks = results(self._stage, self._run, partial(hand_over, self._stage.spec), span)
+        self._run = Run(self._options, progress.epoch, live=self._stage.live, streamed=progress.streamed)
+        span, finish = self._span[progress.position :], partial(hand_over, self._stage.spec)
+        self._chunks = stretches(self._stage, self._run, finish, span, saved=progress.cursors())
         self._ready = []
         self._stop = weakref.finalize(self, self._run.close)
         self._started = self._ended = self._waited = 0.0
@@ -160,7 +167,9 @@ class Iterator:
         start = time.perf_counter()
         self._started = self._started or start
         try:
-            self._ready = next(self._chunks)[::-1]
+            stretch = next(self._chunks)
+            self._ready = stretch.result[::-1]
+            self._progress.restart = partial(_within, stretch.restart, self._span, stretch.slots[-1] + 1)
         except (StopIteration, Stopped) as end:
             self._progress.finished |= self._stop.alive and isinstance(end, StopIteration)
             self._waited += (time.perf_counter() - start) * self._stop.alive
@@ -171,3 +180,7 @@ class Iterator:
             self.close()
             raise
         self._waited += time.perf_counter() - start
+
+
+def _within(restart: Restart, span: range, end: int, position: int) -> Cursors:
+    return restart(min(span.start + span.step * position, end))

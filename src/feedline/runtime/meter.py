@@ -20,7 +20,8 @@ class Meter:
     def __init__(self) -> None:
         self.seconds: Counter[Hashable] = Counter()
         self.skipped: list[DataError] = []  # The first few.
-        self.skipped_count = 0
+        self.skipped_count = self.replaced_count = 0
+        self._latest: DataError | None = None
         self._nested = threading.local()
         self._lock = threading.Lock()
 
@@ -44,10 +45,13 @@ class Meter:
         while (item := step()) is not None:
             yield item
 
-    def skip(self, error: DataError) -> None:
-        """Count and log a record that `on_error="skip"` drops."""
+    def skip(self, error: Any, replaced: bool = False) -> None:
+        """Count and log a record that `on_error` passes over."""
         with self._lock:
-            self.skipped_count += 1
+            self.skipped_count, self.replaced_count = self.skipped_count + 1, self.replaced_count + replaced
+            if error is self._latest:  # The rows of one damaged block.
+                return
+            self._latest = error
             if len(self.skipped) < 100:
                 self.skipped.append(error.with_traceback(None))
-        _log.warning("skipped a record: %s", error)
+        _log.warning("%s a record: %s", "replaced" if replaced else "skipped", error)

@@ -1,15 +1,19 @@
 """Order as arithmetic: from an element's position to the record it shows, and to its random key."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
+from feedline.core.gather import gather_arrays
 from feedline.core.kernel import brief_kernel, inline_kernel, kernel
 from feedline.core.keys import fold
 
 Laps = TypeVar("Laps", int, np.ndarray)
+
+ENDLESS = 1 << 62  # Stands for the length of what never ends, or whose end is not known yet.
 
 _ROUNDS = 6
 _BLOCK = 256
@@ -17,7 +21,7 @@ _BLOCK = 256
 
 @dataclass(slots=True)
 class Request:
-    """Elements to compute, by their position in one stage's output."""
+    """Some of a stage's slots, by their positions."""
 
     positions: np.ndarray  # int64[rows]
     laps: np.ndarray  # int64[rows]: which pass of the `repeat`s downstream each belongs to.
@@ -25,6 +29,31 @@ class Request:
     @classmethod
     def of(cls, positions: np.ndarray, lap: int = 0) -> "Request":
         return cls(positions, np.full(len(positions), lap))
+
+    @classmethod
+    def over(cls, span: range, lap: int) -> "Request":
+        return cls.of(np.arange(len(span)) * span.step + span.start, lap)
+
+    @staticmethod
+    def gather(requests: Sequence["Request"], which: np.ndarray, rows: np.ndarray) -> "Request":
+        sets = [each.positions for each in requests], [each.laps for each in requests]
+        return Request(*gather_arrays(sets, which, rows))
+
+    @property
+    def rows(self) -> int:
+        return len(self.positions)
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.positions.nbytes
+
+    def at(self, positions: np.ndarray) -> "Request":
+        return Request(positions, self.laps)
+
+    def of_rows(self, slots: np.ndarray) -> "Request":
+        """For the rows that lie in those of the slots. A slot's later rows get other keys than its first."""
+        taken, later = self.take(slots), np.arange(len(slots)) - slots.searchsorted(slots)
+        return Request(taken.positions, np.where(later, inner_lap(~taken.laps, later), taken.laps))
 
     def take(self, rows: np.ndarray | slice) -> "Request":
         return Request(self.positions[rows], self.laps[rows])
@@ -47,6 +76,24 @@ def permute(request: Request, count: int, key: np.uint64) -> np.ndarray:
     landed = np.empty(len(request.positions), np.int64)
     _permute(landed, request.positions, request.laps, count, side, key)
     return landed
+
+
+def scrambled(positions: np.ndarray, count: int, key: int, block: int) -> np.ndarray:
+    """Whole blocks change places, and all is then rotated, so that the odd rows at the end move too."""
+    blocks, inside = np.divmod(positions, block)
+    whole = blocks < count // block
+    if whole.any():
+        blocks[whole] = permute(Request.of(blocks[whole]), count // block, np.uint64(key))
+    return (blocks * block + inside + key % count) % count
+
+
+def permutation(count: int, key: int | np.uint64) -> np.ndarray:
+    return permute(Request.of(np.arange(count)), max(count, 1), np.uint64(key))
+
+
+def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`counts[i]` consecutive numbers from each of `starts`."""
+    return np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
 
 
 @brief_kernel

@@ -25,7 +25,8 @@ _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from feedline.runtime.processes
 class Workers:
     """Calls `job(*args, on_row)` in other processes: as many as there are threads calling at once.
 
-    The job calls `on_row(row)` as it goes, so that a worker's death can be laid at one row.
+    The job calls `on_row(row)` as it goes, so that a worker's death can be laid at one row. It gives a
+    `Done`, whose errors keep their causes as text.
     """
 
     def __init__(self, pickled_job: bytes) -> None:
@@ -46,7 +47,7 @@ class Workers:
                 raise EOFError
             for message in [*messages, pickle.dumps(args, protocol=5)]:
                 worker.connection.send_bytes(message)
-            result, error, cause = worker.connection.recv()
+            result, error, causes = worker.connection.recv()
         except (EOFError, OSError):
             problem, row = worker.cause_of_death(), worker.row[0]
             if self._closed:
@@ -55,8 +56,10 @@ class Workers:
             advice = "A crash in native code, os._exit, or a lack of memory can do that."
             raise DataError(f"the worker process died ({problem}).", advice, row=row) from None
         self._idle.append(worker)
+        for each, cause in zip([error] if error else result.failed.values(), causes, strict=True):
+            each.__cause__ = RuntimeError(f"in the worker process:\n{cause}")
         if error:
-            raise error from RuntimeError(f"in the worker process:\n{cause}")
+            raise error
         return result
 
     def close(self) -> None:
@@ -102,14 +105,14 @@ def serve() -> None:
             args, row[0] = connection.recv(), 0
             try:
                 job = job or pickle.loads(pickled_job)
-                reply: tuple[Any, ...] = job(*args, lambda number: row.__setitem__(0, number)), None, None
-            except Exception as error:
-                known = (
-                    error
-                    if isinstance(error, DataError)
-                    else DataError(f"the worker failed: {error!r}", row=0)
-                )
-                reply = None, known, "".join(traceback.format_exception(error.__cause__ or error))
-            connection.send(reply)
+                done, error = job(*args, lambda number: row.__setitem__(0, number)), None
+            except Exception as failure:
+                done, error = None, failure
+            errors: Any = done.failed.values() if done else [error]
+            causes = {
+                id(each): "".join(traceback.format_exception(each.__cause__ or each)) for each in set(errors)
+            }
+            problem = error and DataError(f"the worker failed: {error!r}", row=0)
+            connection.send((done, problem, [causes[id(each)] for each in errors]))
     except (EOFError, OSError):
         return

@@ -40,7 +40,9 @@ class Stats(Mapping[str, Any]):
         threads: The number of worker threads.
         stages: Each stage's `label`, `origin`, `seconds` and `share` of the work. Consecutive `map`s
             run as one program, and count under the last.
-        skipped: How many records `on_error="skip"` has dropped, prefetched ones included.
+        skipped: How many records `on_error="skip"` has dropped or `"replace"` has replaced, prefetched
+            ones included.
+        replaced: How many of them were replaced.
         errors: The first 100 of their errors.
         advice: The one change most likely to help.
     """
@@ -53,6 +55,7 @@ class Stats(Mapping[str, Any]):
     threads: int
     stages: list[StageStats]
     skipped: int
+    replaced: int
     errors: list[DataError]
     advice: str
     _pipeline: "_Pipeline" = field(repr=False, compare=False)
@@ -92,7 +95,11 @@ class Stats(Mapping[str, Any]):
                 for s in self.stages
             ),
             self.verdict,
-            *([f"Records skipped: {self.skipped:,}."] if self.skipped else []),
+            *(
+                [f"Records {'replaced' if self.replaced else 'skipped'}: {self.skipped:,}."]
+                if self.skipped
+                else []
+            ),
             self.advice,
         ]
         return "\n".join(lines)
@@ -100,14 +107,16 @@ class Stats(Mapping[str, Any]):
     @property
     def _counts(self) -> Counter[Any]:
         spent = {(stage.label, stage.origin): stage.seconds for stage in self.stages}
-        return _counts(spent, self.elements, self.seconds, self.waiting * self.seconds, self.skipped)
+        return _counts(
+            spent, self.elements, self.seconds, self.waiting * self.seconds, self.skipped, self.replaced
+        )
 
 
-def _counts(
-    spent: dict[Any, Any], elements: int, seconds: float, waited: float, skipped: int
-) -> Counter[Any]:
+def _counts(spent: dict[Any, Any], *totals: float) -> Counter[Any]:
     """All that adds up: each account's seconds, and the rest by name."""
-    return Counter(spent | {"elements": elements, "seconds": seconds, "waited": waited, "skipped": skipped})
+    return Counter(
+        spent | dict(zip(("elements", "seconds", "waited", "skipped", "replaced"), totals, strict=True))
+    )
 
 
 def summarize(last: Stage, run: Run, elements: int, seconds: float, waited: float) -> Stats:
@@ -118,7 +127,7 @@ def summarize(last: Stage, run: Run, elements: int, seconds: float, waited: floa
         _setting_to_change(run.options, last, run.pool.size),
         last.batches,
     )
-    counts = _counts(spent, elements, seconds, waited, run.meter.skipped_count)
+    counts = _counts(spent, elements, seconds, waited, run.meter.skipped_count, run.meter.replaced_count)
     counts[HANDOVER, None] = counts[HANDOVER]
     return pipeline.stats(counts, list(run.meter.skipped))
 
@@ -147,6 +156,7 @@ class _Pipeline:
             threads=self.threads,
             stages=stages,
             skipped=counts["skipped"],
+            replaced=counts["replaced"],
             errors=errors,
             advice=self._advice(max(stages, key=lambda stage: stage.seconds), rate, waiting),
             _pipeline=self,

@@ -1,96 +1,133 @@
-"""What the runtime runs: a stage, and the two ways to get elements out of one.
-
-By *position*: `reader` gives a function from any positions to their elements. In *order*: `parts` gives a
-stream. A stage writes `read`, `stream` or both, and the runtime uses whichever suits the pipeline.
-"""
+"""What the runtime runs: a stage, which has slots, and a function from slots to rows."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+import hashlib
+import json
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from feedline.core import tree
-from feedline.core.chunk import Chunk
 from feedline.core.errors import AccessError, ArgumentError
 from feedline.core.keys import key_of
 from feedline.core.origin import Origin
+from feedline.core.spec import Spec
 from feedline.core.tree import Tree
-from feedline.runtime.order import Request, permute
-from feedline.runtime.parts import ENDLESS, Part, Parts, Tap, Wanted, select
+from feedline.runtime import arranging, failing
+from feedline.runtime.demand import Access, Demand
+from feedline.runtime.parts import Part, Work
+from feedline.runtime.readers import Cursors, Derived, Read, Reader, Segment, Tape, Want, below
+from feedline.runtime.replacing import replacing
 from feedline.runtime.run import Run
+from feedline.runtime.scanning import counted
 
-Read: TypeAlias = Callable[[Request], Chunk]
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What a stage's reader wants of it. Each stage passes its own on to its inputs."""
-
-    run: Run
-    leaves: frozenset[int]  # The others need not be computed.
-    share: tuple[int, int] | None = (
-        None  # (rank, ranks): only that slice of each batch, if the stage `splits`.
-    )
-    # For streams:
-    lap: int = 0
-    rows: Wanted = lambda: 1
-    scramble: tuple[np.uint64, int] | None = (
-        None  # (key, block): a shuffle follows, so read blocks in any order.
-    )
+_DEEPEST = 120  # Stages from a source to the end. Each takes a few of Python's 1,000 frames.
 
 
 class Stage:
     """One step of a pipeline. It is immutable once built, and inherits these traits from its inputs.
 
     Attributes:
-        blocker: The stage that lost random access, if one did.
-        streams: In order, it is best read as a stream. Otherwise, by position.
+        sparse: The stage since which a slot may hold any number of rows, if there is one.
+        blocker: The stage since which slots cannot be counted or sought, if there is one.
+        on_error: What may become of an element that fails here: "skip", "replace", or neither.
         endless: It never ends.
-        skipping: Elements that fail are dropped and counted.
         live: It drains a queue, so nothing may be read ahead or again.
-        batches: Its elements are batches.
+        batches: Its elements are batches. `mask_key` is the key that marks their real rows, if one does.
+        splits: It honours `Demand.share`.
         random_stages: How many stages up to and with this one draw random numbers.
+        looks_back: About how many rows its input is planned again when it resumes.
+        distributed: The `distribute` that it is or follows, if there is one.
     """
 
-    splits = False  # It honours `Demand.share`.
+    keeps_slots = False  # Each slot is computed from the same slot of its input.
+    counts_rows = False  # Its arithmetic is on its inputs' rows, not their slots.
+    anchors = False  # A state records its position, for another pipeline that has it too.
+    selects = False  # What it gives of its input would change if that began elsewhere.
     scrambles = False  # It honours `Demand.scramble`, or passes it on.
-    cuts_parts = False  # Its own `stream` gives the best parts, even with random access.
+    divides = False  # The same for `Demand.lane`.
     varies = False  # It gives something else in each epoch.
     reorders = False  # It gives its elements in other positions in each epoch.
-    sees_all = False  # It computes every element, whichever of them are wanted downstream.
-    closes = False  # No stage may follow it.
+    slack = 0  # Rows by which `consumed` may be too high, until the inputs' ends are known.
+    moves = False  # It is a source that is cheap on one store, and not on another.
+    by_blocks: Any = None  # The files whose slots it has, or some of them, in their order.
+    follows_ranks = False  # It may come after `distribute`.
     differs = "other arguments"  # What it means when `detail` differs from a saved state's.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        stage = super().__new__(cls)
+        stage._arguments = args, kwargs
+        return stage
 
     def __init__(self, label: str, spec: Tree, *inputs: "Stage") -> None:
         self.label, self.spec, self.inputs = label, spec, inputs
         self.origin = Origin.here()
+        self._arguments: Any = self._arguments if inputs else None
+        self.sparse: Stage | None = next((each.sparse for each in inputs if each.sparse), None)
         self.blocker: Stage | None = next((each.blocker for each in inputs if each.blocker), None)
-        self.streams: bool = any(each.streams for each in inputs)
+        if self.counts_rows:
+            self.sparse, self.blocker = None, self.blocker or self.sparse
+        self.on_error: frozenset[str] = frozenset().union(*(each.on_error for each in inputs))
         self.endless: bool = any(each.endless for each in inputs)
-        self.skipping: bool = any(each.skipping for each in inputs)
         self.live: bool = any(each.live for each in inputs)
-        self.random_stages: int = sum(each.random_stages for each in inputs)
         self.batches: bool = bool(inputs) and all(each.batches for each in inputs)
+        self.splits: bool = bool(inputs) and all(each.splits for each in inputs)
+        self.mask_key: str | None = inputs[0].mask_key if inputs else None
+        self.random_stages: int = sum(each.random_stages for each in inputs)
+        self.looks_back: int = max((each.looks_back for each in inputs), default=0)
         self.class_names: Any = inputs[0].class_names if inputs else None
-        if closed := next((each for each in inputs if each.closes), None):
+        self.distributed: Any = next((each.distributed for each in inputs if each.distributed), None)
+        # Its place in the chain since the last source or join, which names its cursors.
+        self.place: tuple[int, int] = (0, 0)
+        if len(inputs) == 1:
+            order, rowwise = inputs[0].place
+            self.place = (order, rowwise + 1) if self.keeps_slots else (order + 1, 0)
+        self.depth: int = max((each.depth + (not self.absorbs(each)) for each in inputs), default=0)
+        if self.depth > _DEEPEST:
             raise ArgumentError(
-                f"{self.name} cannot follow {closed.name}: only prefetch, with_options and to_* can.",
-                f"Move it before this line:\n  {closed.origin}",
+                f"a pipeline may be {_DEEPEST} stages deep, and this one is deeper.",
+                "Consecutive maps count as one, and so do concatenations. Give fl.mix all its datasets at "
+                "once.",
+            )
+        if self.distributed and not self.follows_ranks:
+            raise ArgumentError(
+                f"{self.name} cannot follow distribute: only map, map_python, options and to_* can.",
+                f"Move it before this line:\n  {self.distributed.origin}",
             )
 
-    # What a stage defines.
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_arguments": None}  # They may hold a lambda, whose graph is all that is needed.
 
-    def count(self) -> int:
-        """The number of elements, or `ENDLESS`. Called only with random access."""
-        return self.input.count()
+    # What a stage defines. The defaults suit one that has the slots of its input.
 
-    def read(self, demand: Demand) -> Read:
-        raise NotImplementedError
+    def read(self, demand: Demand, *inputs: Reader) -> Read:
+        """The function from its slots to parts."""
+        return inputs[0].read
 
-    def stream(self, demand: Demand) -> Iterable[Part]:
-        return self._by_position(demand, range(ENDLESS))
+    def slots(self, *counts: int) -> int:
+        """How many it has, given how many each input has."""
+        return counts[0]
+
+    def consumed(self, position: int, *counts: int) -> Sequence[int]:
+        """For each input, a position before which nothing is needed for the slots from `position` on."""
+        return [position] * len(counts)
+
+    def needed(self, stop: int, *counts: int) -> Sequence[int]:
+        """For each input, the end of what the slots before `stop` need."""
+        return self.consumed(stop, *counts)
+
+    def cursor(self, position: int, *counts: int) -> Cursors:
+        """What a state records of it there."""
+        return {}
+
+    def asks(self, demand: Demand, number: int) -> Demand:
+        """What it demands of that input."""
+        return demand
+
+    def absorbs(self, stage: "Stage") -> bool:
+        """Whether it does the work of that input too, and so reads that one's inputs itself."""
+        return False
 
     def detail(self) -> Any:
         """JSON for what, beyond the label and spec, a saved state must agree on. It never names a folder."""
@@ -100,9 +137,20 @@ class Stage:
         """All else that its output depends on. A disk cache is kept only while this stays the same."""
         return None
 
+    def check_count(self, advice: str) -> None:
+        """Raise if damage hides how many slots it has."""
+
     def notes(self, optimize: bool) -> list[str]:
         """What `explain` says below it."""
         return []
+
+    def goes_back(self) -> str | None:
+        """For `explain`: what it does again when a run resumes."""
+        return None
+
+    def repeats(self) -> str | None:
+        """For `explain`: what it needs of every element, which every rank must therefore compute."""
+        return None
 
     def remedy(self) -> str:
         """What to try when it is the slowest stage."""
@@ -110,65 +158,156 @@ class Stage:
             "It only moves data, so keep that small until here: convert to floats after it, or on the device."
         )
 
-    @property
-    def seeks_cheaply(self) -> bool:
-        """Whether it has random access without first copying or computing everything."""
-        return not self.blocker and all(each.seeks_cheaply for each in self.inputs)
+    def is_cheap(self, run: Run | None = None) -> bool:
+        """Whether any slot can be had without first copying or computing everything."""
+        return not self.blocker and all(each.is_cheap(run) for each in self.branches)
+
+    def takes_any_order(self, demand: Demand) -> bool:
+        """Whether a scramble or a lane is met here, by choosing positions."""
+        return self.is_cheap(demand.run) and not (self.sparse and self.scrambles)
+
+    def reader(self, demand: Demand) -> Reader:
+        prefixes = self.prefixes
+        inputs = []
+        for number, (stage, prefix) in enumerate(zip(self.branches, prefixes, strict=True)):
+            asked = self.asks(demand.but(saved=below(prefix, demand.saved)), number)
+            inputs.append(self.opened(stage, asked))
+        read = demand.run.meter.timed(self.account, self.read(demand, *inputs))
+        reader = Derived(self, read, inputs, prefixes, self.slack)
+        reader.is_dense &= not self.thins
+        return reader
+
+    def opened(self, stage: "Stage", demand: Demand) -> Reader:
+        return stage.rows(demand) if self.counts_rows else stage.open(demand)
 
     # What others call.
 
-    def reader(self, demand: Demand) -> Read:
-        return demand.run.meter.timed(self.account, self.read(demand))
+    def open(self, demand: Demand) -> Reader:
+        """Its slots."""
+        return arranging.opened(self, demand)
 
-    def parts(self, demand: Demand) -> Parts:
-        if demand.scramble and self.seeks_cheaply and not self.endless:
-            yield from self._by_position(demand, range(ENDLESS))
-        elif self.streams or self.cuts_parts or (demand.scramble and self.scrambles):
-            meter = demand.run.meter
-            stream = self.stream(demand if self.scrambles else replace(demand, scramble=None))
-            for part in meter.timed_steps(self.account, iter(stream)):
-                yield Part(part.rows, meter.timed(self.account, part.read))
-        else:
-            yield from self._by_position(replace(demand, scramble=None), range(ENDLESS))
+    def rows(self, demand: Demand) -> Reader:
+        """Its rows, one to a slot."""
+        reader = self.open(demand.but(access=Access.ROWS) if self.sparse or self.blocker else demand)
+        if reader.is_dense:
+            return reader
+        return counted(demand.run, self.account, reader, demand.lap, self.named("r"), demand.saved)
 
-    def parts_in(self, demand: Demand, span: range) -> Parts:
-        """The elements at the positions in `span`: at once with random access, and otherwise by replaying."""
-        if not self.streams or (span.start and self.seeks_cheaply):
-            return self._by_position(demand, span)
-        return select(self.opener(demand), span, demand.rows)
+    def elements(self, demand: Demand) -> Reader:
+        """Its rows, with stand-ins for those that fail, if that is what was asked for."""
+        reader = self.rows(demand)
+        if "replace" not in self.on_error:
+            return reader
+        anywhere = functools.partial(self.open, demand.whole(Access.ANY).but(saved={}))
+        return replacing(demand, reader, None if self.blocker or self.sparse else anywhere)
 
-    def chunks(self, demand: Demand, owner: Hashable) -> Iterator[Chunk]:
-        """The stream, computed: for a stage, `owner`, whose output depends on the data."""
-        return demand.run.ahead((owner, "input"), self.opener(demand), lambda chunk: chunk)
-
-    def opener(self, demand: Demand) -> Callable[[Wanted], Parts]:
-        return lambda wanted: self.parts(replace(demand, rows=wanted))
-
-    def tap(self, demand: Demand) -> Tap:
-        return Tap(self.opener(demand))
+    def count(self) -> int:
+        """The number of slots, or `ENDLESS`. It must have no blocker."""
+        return self.slots(*(each.count() for each in self.branches))
 
     def walk(self) -> Iterator["Stage"]:
         """The whole pipeline, sources first."""
-        for each in self.inputs:
-            yield from each.walk()
-        yield self
+        found, stack = [], [self]
+        while stack:
+            found.append(stack.pop())
+            stack += found[-1].inputs
+        return reversed(found)
 
-    def need_random_access(self, use: str, advice: str) -> None:
-        if self.blocker:
-            problem = f"{use} needs random access, which was lost at {self.blocker.label}."
-            raise AccessError(problem, f"That stage is here:\n  {self.blocker.origin}\n{advice}")
+    def again(self, *inputs: "Stage", at: Mapping[int, Any] = {}) -> "Stage":
+        """The same stage, built on other inputs, and with other arguments `at` those places."""
+        if self._arguments is None:
+            raise ArgumentError("a dataset that was pickled cannot be put in lanes.", "Distribute it first.")
+        others, (args, kwargs) = dict(zip(self.inputs, inputs, strict=True)), self._arguments
 
-    def lose_random_access(self) -> None:
-        self.blocker, self.streams, self.sees_all = self.blocker or self, True, True
+        def swapped(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(swapped, value))
+            return tree.map_leaves(lambda each: others[each] if isinstance(each, Stage) else each, value)
 
-    def follow_data(self) -> None:
-        """Its elements' positions follow from their values, and so from any draws up to here."""
-        self.lose_random_access()
-        self.reorders = any(stage.varies for stage in self.walk())
+        stage = type(self)(*(at.get(n, swapped(each)) for n, each in enumerate(args)), **kwargs)
+        stage.origin = self.origin
+        return stage
 
-    def key(self, seed: int, epoch: int | None) -> np.uint64:
+    def need_slots(self, use: str, advice: str, *, rows: bool = False) -> None:
+        """Raise unless its slots can be sought and, with `rows`, each holds one."""
+        if lost := self.blocker or (rows and self.sparse):
+            problem = f"{use} needs random access, which was lost at {lost.label}."
+            raise AccessError(problem, f"That stage is here:\n  {lost.origin}\n{advice}")
+
+    def work(self, demand: Demand, make: Callable[[], Work], *key: Hashable) -> Work:
+        """`make()`, timed. All lanes and passes share it, so that their parts can be computed as one."""
+        run = demand.run
+        return run.once((self, demand.leaves, *key), lambda: run.meter.timed(self.account, make()))
+
+    def guarded(self, demand: Demand, read: Read) -> Read:
+        """`read`, but the slots that fail are emptied, if that is what `on_error` says."""
+        if "skip" not in self.on_error:
+            return read
+        work = self.work(
+            demand, lambda: functools.partial(failing.skipping, demand.leaves, demand.run.meter), "skip"
+        )
+        return lambda request: Part(work, read(request))
+
+    def key(self, seed: int, epoch: int | None, number: int | None = None) -> np.uint64:
         """The key of a random stage. It differs between the stages of one pipeline, whatever their seeds."""
-        return key_of(seed, -1 if epoch is None else epoch, self.random_stages - 1)
+        return key_of(seed, -1 if epoch is None else epoch, (number or self.random_stages) - 1)
+
+    def named(self, role: str = "") -> str:
+        """The key of one of its cursors. A `map` more or less changes only those of the maps after it."""
+        return f"{self.place[0]}{role}{self.place[1] or ''}"
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether `count` is its number of elements."""
+        return not (self.sparse or self.blocker)
+
+    @property
+    def thins(self) -> bool:
+        """Whether this very stage may empty a slot, or put several rows in one."""
+        return False
+
+    @functools.cached_property
+    def branches(self) -> tuple["Stage", ...]:
+        """The stages that it reads: its inputs, or theirs where it `absorbs` them."""
+        found, stack = [], list(self.inputs)
+        while stack:
+            if self.absorbs(stage := stack.pop()):
+                stack += stage.inputs
+            else:
+                found.append(stage)
+        return tuple(reversed(found))
+
+    @property
+    def prefixes(self) -> list[str]:
+        return [""] if len(self.inputs) == 1 else [f"{number}/" for number in range(len(self.branches))]
+
+    @functools.cached_property
+    def core(self) -> "Stage":
+        """The last stage, up to this one, that chose the slots."""
+        stage = self
+        while stage.keeps_slots:
+            stage = stage.input
+        return stage
+
+    @functools.cached_property
+    def signature(self) -> str:
+        """Two stages that share it have the same records in the same slots."""
+        stages = [each for each in self.walk() if self.blocker or not each.keeps_slots]
+        return digest([each.identity for each in stages])
+
+    @functools.cached_property
+    def sources_signature(self) -> str:
+        return digest([each.identity for each in self.walk() if not each.inputs])
+
+    @property
+    def mask(self) -> str | None:
+        """`mask_key`, if the element still has it."""
+        spec = self.spec.get(self.mask_key) if isinstance(self.spec, dict) else None
+        return self.mask_key if isinstance(spec, Spec) and (spec.dtype.kind, spec.rank) == ("b", 1) else None
+
+    @functools.cached_property
+    def identity(self) -> str:
+        return digest([self.label, self.detail()])
 
     @property
     def input(self) -> "Stage":
@@ -186,30 +325,35 @@ class Stage:
     def all_leaves(self) -> frozenset[int]:
         return frozenset(range(len(tree.leaves(self.spec))))
 
-    def _by_position(self, demand: Demand, span: range) -> Parts:
-        read = self.reader(demand)  # Before `count`, so that a cache is filled by this run's threads.
-        count = self.count()
-        span = range(span.start, min(span.stop, count), span.step)
 
-        def part(positions: range) -> Part:
-            def read_rows(rows: np.ndarray) -> Chunk:
-                at = positions.start + positions.step * rows
-                return read(
-                    Request.of(_scrambled(at, count, *demand.scramble) if demand.scramble else at, demand.lap)
-                )
+class Sequential(Stage):
+    """A stage whose rows depend on those before them. It writes `stream`, and has a cursor."""
 
-            return Part(len(positions), read_rows)
+    counts_rows = True
 
-        while span:
-            rows = demand.rows()
-            yield part(span[:rows])
-            span = span[rows:]
+    def __init__(self, label: str, spec: Tree, *inputs: Stage) -> None:
+        super().__init__(label, spec, *inputs)
+        self.blocker = self.blocker or self
+
+    def stream(self, demand: Demand, cursor: Any, want: Want) -> Iterator[Segment]:
+        """Its rows, from `cursor["row"]` on.
+
+        The cursor is one that a segment's restart gave, or just that.
+        """
+        raise NotImplementedError
+
+    def reader(self, demand: Demand) -> Reader:
+        return taped(self, demand, self.stream)
 
 
-def _scrambled(positions: np.ndarray, count: int, key: np.uint64, block: int) -> np.ndarray:
-    """Whole blocks change places, and all is then rotated, so that the odd rows at the end move too."""
-    blocks, inside = np.divmod(positions, block)
-    whole = blocks < count // block
-    if whole.any():
-        blocks[whole] = permute(Request.of(blocks[whole]), count // block, key)
-    return (blocks * block + inside + int(key) % count) % count
+def taped(stage: Stage, demand: Demand, stream: Callable[[Demand, Any, Want], Iterator[Segment]]) -> Reader:
+    cursor = demand.saved.get(stage.named(), {"row": 0})
+
+    def open_stream(want: Want) -> Iterator[Segment]:
+        return demand.run.meter.timed_steps(stage.account, stream(demand, cursor, want))
+
+    return Tape(open_stream, cursor["row"], demand.saved)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]

@@ -32,7 +32,7 @@ def sorted_labels(ds: fl.Dataset) -> Iterator[fl.FeedlineError]:
     shuffles = [stage for stage in stages if isinstance(stage, BufferedShuffle)]
     if any(stage not in last.walk() for stage in shuffles):
         return  # The labels have another form by the time they are shuffled.
-    spread = source.seeks_cheaply and not source.endless
+    spread = source.is_counted and source.is_cheap() and not source.endless
     stored = _labels(
         fl.Dataset(source).shard(source.count() // _SAMPLE + 1, 0) if spread else fl.Dataset(source),
         _STREAMED,

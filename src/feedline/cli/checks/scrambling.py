@@ -16,8 +16,8 @@ from feedline.core import tree
 from feedline.core.column import DenseColumn
 from feedline.core.origin import Origin
 from feedline.core.ragged import to_values
+from feedline.dataset.stages.mapping import Map
 from feedline.dataset.stages.python import Python
-from feedline.dataset.stages.rowwise import Map
 from feedline.graph.node import Input, Node
 from feedline.graph.program import Program
 from feedline.ops.numpy.reshaping import Reshape
@@ -45,7 +45,7 @@ def scrambled_images(ds: fl.Dataset) -> Iterator[fl.FeedlineError]:
             for node in stage.graph.whole.nodes:
                 if node not in seen and _shapes_an_image(node):
                     seen.add(node)
-                    if verdict := _judge(_values(node, stage.base, ds)):
+                    if verdict := _judge(_values(node, stage.branches[0], ds)):
                         found.append(_of_reshape(verdict, node))
         elif not stage.inputs or isinstance(stage, Python):
             for leaf, (name, spec) in enumerate(

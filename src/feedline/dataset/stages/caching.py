@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,17 @@ from feedline.core.chunk import Chunk
 from feedline.core.digest import digest
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.text import printable
+from feedline.dataset.stages.sources import loading
 from feedline.formats import recording
+from feedline.runtime.arranging import Span
+from feedline.runtime.demand import Access, Demand
 from feedline.runtime.options import Options
-from feedline.runtime.parts import Part, resized
+from feedline.runtime.order import ENDLESS
+from feedline.runtime.parts import Wish
+from feedline.runtime.readers import Reader, Segment
 from feedline.runtime.run import Run
-from feedline.runtime.stage import Demand, Read, Stage
+from feedline.runtime.scanning import Scan, Stretch
+from feedline.runtime.stage import Stage, taped
 
 _log = logging.getLogger("feedline")
 
@@ -31,7 +37,7 @@ class Cache(Stage):
     Either way it has random access, whatever came before it.
     """
 
-    scrambles = True
+    counts_rows = anchors = True
 
     def __init__(self, source: Stage, path: Any) -> None:
         if not isinstance(path, str | os.PathLike | None):
@@ -49,32 +55,52 @@ class Cache(Stage):
             )
         super().__init__("cache()", source.spec, source)
         self._folder = Path(path).expanduser().absolute() if path else None
-        self.blocker, self.streams, self.sees_all = None, True, True
+        self.blocker, self.splits = None, False
         self._held = _Held()
 
-    @property
-    def seeks_cheaply(self) -> bool:
+    def is_cheap(self, run: Run | None = None) -> bool:
         return False  # It may have to be filled, and what comes out must not depend on whether it has been.
 
+    def takes_any_order(self, demand: Demand) -> bool:
+        return True
+
     def count(self) -> int:
-        if self._held.chunk is None and self.input.seeks_cheaply:
+        if self._held.chunk is None and self._can_bypass:
             return self.input.count()
         with contextlib.closing(Run(Options(), 0)) as run:
             return self._filled(Demand(run, self.all_leaves)).rows
 
-    def read(self, demand: Demand) -> Read:
-        if demand.run.peeking and self._held.chunk is None and self.input.seeks_cheaply:
-            return self.input.reader(demand)
-        chunk = self._filled(demand).keeping(demand.leaves)
-        return lambda request: chunk.take(request.positions)
+    def reader(self, demand: Demand) -> Reader:
+        in_order, entry = (
+            demand.access != Access.ANY and not demand.in_lanes,
+            None if self._held.chunk else self._entry(),
+        )
+        if not self._open(entry, demand.run):
+            is_resumed = any(cursor.get("at") for cursor in demand.saved.values())
+            if (demand.run.peeking and self._can_bypass) or (in_order and (demand.run.peeking or is_resumed)):
+                reader = Span().of(self.input.elements(demand.but(leaves=self.all_leaves)))
+                reader.can_seek &= not in_order  # So that the next pass of a repeat fills it.
+                return reader
+            if in_order:
+                return taped(
+                    self,
+                    demand,
+                    lambda *_: (
+                        Segment(s.slots[0], s.done.rest, s.restart) for s in self._passing(demand, entry)
+                    ),
+                )
+        chunk = self._filled(demand)
+        load = loading(
+            self, demand, lambda: lambda request, leaves: chunk.keeping(leaves).take(request.positions)
+        )
+        return Reader(chunk.rows, load)
 
-    def stream(self, demand: Demand) -> Iterable[Part]:
-        if demand.scramble or self._held.chunk or self._open(entry := self._entry(), demand.run):
-            return super().stream(demand)
-        if demand.run.peeking:
-            return self.input.parts(demand)
-        parts = (Part.holding(chunk.keeping(demand.leaves)) for chunk in self._passing(demand, entry))
-        return resized(lambda _: parts, demand.rows)
+    def repeats(self) -> str | None:
+        return None if self._folder else "all that fills it, once"
+
+    @property
+    def _can_bypass(self) -> bool:
+        return self.input.is_counted and self.input.is_cheap()
 
     def notes(self, optimize: bool) -> list[str]:
         return [f"kept in {printable(str(self._folder or 'memory'))}"]
@@ -92,15 +118,18 @@ class Cache(Stage):
         assert self._held.chunk
         return self._held.chunk
 
-    def _passing(self, demand: Demand, entry: Path | None) -> Iterator[Chunk]:
+    def _passing(self, demand: Demand, entry: Path | None) -> Iterator[Stretch]:
         """The input's elements, which one rank records on the way. Nobody waits for it, as it may pause."""
         with self._claim(entry, "pass") as mine:
             yield from self._record(demand, entry, "pass") if mine else self._computed(demand)
 
-    def _computed(self, demand: Demand) -> Iterator[Chunk]:
-        return self.input.chunks(Demand(demand.run, self.all_leaves), self.account)
+    def _computed(self, demand: Demand) -> Iterator[Stretch]:
+        reader = self.input.elements(Demand(demand.run, self.all_leaves))
+        return Scan(
+            demand.run, self.account, reader, 0, Wish(self.all_leaves, final=True), lambda: ENDLESS
+        ).over()
 
-    def _record(self, demand: Demand, entry: Path | None, role: str) -> Iterator[Chunk]:
+    def _record(self, demand: Demand, entry: Path | None, role: str) -> Iterator[Stretch]:
         # Only the claim's holder writes here, so what a killed writer left behind can be cleared.
         partial = entry and entry.with_suffix(f".{role}")
         with contextlib.ExitStack() as cleanup:
@@ -110,10 +139,10 @@ class Cache(Stage):
             with self._writing():
                 recorder = recording.Recorder(tree.leaves(self.spec), partial)
             cleanup.callback(recorder.close)
-            for chunk in self._computed(demand):
+            for stretch in self._computed(demand):
                 with self._writing():
-                    recorder.add(chunk)
-                yield chunk
+                    recorder.add(stretch.done.chunk)
+                yield stretch
             with self._writing():
                 self._held.chunk = self._held.chunk or recorder.finish()
                 if entry and partial and not self._open(entry, demand.run):

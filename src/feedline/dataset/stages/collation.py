@@ -1,15 +1,16 @@
 """The ways to make one batch of several elements: stacked, padded or ragged."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from feedline.core import arguments, tree
+from feedline.core import arguments, buffers, tree
 from feedline.core.batching import group
 from feedline.core.chunk import Chunk
-from feedline.core.column import Column, DenseColumn, nest
+from feedline.core.column import Column, DenseColumn, copy_runs, nest
 from feedline.core.dim import Dim, Size, symbols
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.spec import VARIES, Spec
@@ -17,8 +18,16 @@ from feedline.core.text import did_you_mean, listing
 from feedline.core.tree import Tree
 from feedline.ops.numpy.padding import fill_value, pad_groups
 
-# Makes one leaf of the batches from its elements' column, the rows in each batch, and which rows are real.
-Collate: TypeAlias = Callable[[Column, np.ndarray, np.ndarray | None], Column]
+
+class Grouping(NamedTuple):
+    """How rows make up batches."""
+
+    counts: np.ndarray  # The rows in each.
+    real: np.ndarray | None = None  # For each row, False if it is padding or a stand-in.
+    longest: Mapping[Any, np.ndarray] = {}  # By (leaf, axis), where batches have rows on other ranks too.
+
+
+Collate: TypeAlias = Callable[[Column, Grouping], Column]  # Makes one leaf of the batches.
 
 
 class Leaf:
@@ -31,43 +40,58 @@ class Leaf:
 class Collation:
     """A tree of `Leaf`s, and what they need and give."""
 
-    def __init__(self, leaves: Tree, *, shape_is_shared: bool = False, fills: str = "") -> None:
+    def __init__(
+        self,
+        leaves: Tree,
+        shared_sizes: Sequence[tuple[int, int]] = (),
+        fills: str = "",
+        mask_key: str | None = None,
+    ) -> None:
+        self._tree, self.mask_key = leaves, mask_key
         self.fills = fills  # What it pads with, as text: a saved state must agree on it.
         self._leaves: list[Leaf] = tree.leaves(leaves)
         self._names = tree.names(leaves) if isinstance(leaves, dict) else [None] * len(self._leaves)
         self.spec = tree.map_leaves(lambda leaf: leaf.spec, leaves)
-        self.shape_is_shared = shape_is_shared  # A batch's shape depends on all of its rows.
+        self.shared_sizes = shared_sizes  # The axes of leaves that are padded to a batch's longest.
+
+    def masked(self, key: str, blanks: Mapping[str, int]) -> "Collation":
+        """With a leaf more, which tells real rows from padding.
+
+        There, the leaves in `blanks` have that value.
+        """
+        batch = self._leaves[0].spec.shape[0] if self._leaves else Dim()
+        leaves = with_key(
+            self._tree, key, Leaf(Spec("bool", [batch]), None, _mask), "pad_remainder", "mask_key"
+        )
+        for name, value in blanks.items():
+            leaf = leaves[name]
+            leaves[name] = Leaf(leaf.spec, leaf.source, functools.partial(_blanked, leaf.collate, value))
+        return Collation(leaves, self.shared_sizes, self.fills, key)
 
     def needs(self, leaves: frozenset[int]) -> frozenset[int]:
         return frozenset(source for leaf in leaves if (source := self._leaves[leaf].source) is not None)
 
-    def __call__(
-        self, chunk: Chunk, leaves: frozenset[int], counts: np.ndarray, real: np.ndarray | None = None
-    ) -> Chunk:
+    def __call__(self, chunk: Chunk, leaves: frozenset[int], rows: Grouping) -> Chunk:
         columns = {}
         for number in leaves:
             leaf = self._leaves[number]
             try:
-                columns[number] = leaf.collate(chunk.columns.get(leaf.source), counts, real)  # type: ignore[arg-type]
+                columns[number] = leaf.collate(chunk.columns.get(leaf.source), rows)  # type: ignore[arg-type]
             except DataError as error:
                 error.feature = error.feature or self._names[number]
                 raise chunk.places.locate(error) from None
-        places = chunk.places.take(counts.cumsum() - counts)
+        places = chunk.places.take(rows.counts.cumsum() - rows.counts)
         places.batched = True
         return Chunk(columns, places)
 
 
-def stacked(specs: Tree, batch: Size, size: int, mask_key: str | None) -> Collation:
+def stacked(specs: Tree, batch: Size, size: int) -> Collation:
     for name, spec in zip(tree.names(specs), tree.leaves(specs), strict=True):
         if any(isinstance(length, Dim) for length in spec.outer):
             raise _cannot_batch(name, spec, size)
     leaves = tree.like(
         specs, (Leaf(s.with_outer([batch, *s.outer]), i, _stack) for i, s in enumerate(tree.leaves(specs)))
     )
-    if mask_key is not None:
-        leaves = with_key(
-            leaves, mask_key, Leaf(Spec("bool", [batch]), None, _mask), "pad_remainder", "mask_key"
-        )
     return Collation(leaves)
 
 
@@ -80,7 +104,11 @@ def ragged(specs: Tree, batch: Size) -> Collation:
     return Collation(tree.like(specs, (leaf(*each) for each in enumerate(tree.leaves(specs)))))
 
 
-def padded(specs: Tree, batch: Size, shapes: Tree, fill: Tree, lengths_key: str | None) -> Collation:
+def padded(
+    specs: Tree, batch: Size, shapes: Tree, fill: Tree, lengths_key: str | None, side: str = "right"
+) -> Collation:
+    is_left = arguments.choice("side", side, ("right", "left")) == "left"
+    shared: list[tuple[int, int]] = []
     longest: dict[Size, Dim] = {}
 
     def padded_size(size: Size, wanted: int | None) -> Size:
@@ -100,24 +128,35 @@ def padded(specs: Tree, batch: Size, shapes: Tree, fill: Tree, lengths_key: str 
             if isinstance(specs, dict):
                 error.advice += f"\nOr give each leaf its own: fill={{{name!r}: ...}}"
             raise
-        return Leaf(result, number, functools.partial(_pad, spec, shape, value))
+        if is_left and spec.is_nested:
+            raise ShapeError(
+                f"cannot pad {name!r} on the left: {spec} has ragged rows.", "Pad it in a map first."
+            )
+        shared.extend((number, axis) for axis, size in enumerate(result.shape[1:]) if isinstance(size, Dim))
+        return Leaf(result, number, functools.partial(_pad, number, spec, shape, value, is_left))
 
     flat = tree.leaves(specs)
-    if not isinstance(fill, dict | tuple):
-        fill = arguments.scalar("fill", fill)
-        # One number for all leaves is not meant for the strings, nor one string for the numbers.
-        meant = [spec.rank and spec.is_bytes == isinstance(fill, bytes | str) for spec in flat]
-        fill = tree.like(specs, [fill if each or not any(meant) else 0 for each in meant])
-    given = _per_leaf("shapes", shapes, specs), _per_leaf("fill", fill, specs)
+    given = _per_leaf("shapes", shapes, specs), fills_of(fill, specs)
     leaves = tree.like(specs, map(leaf, range(len(flat)), tree.names(specs), flat, *given))
     if lengths_key is not None:
         leaves = with_key(leaves, lengths_key, _lengths(specs, batch), "lengths_key", "lengths_key")
     fills = str([0 if each is None else np.asarray(each).tolist() for each in given[1]])
-    return Collation(leaves, fills=fills, shape_is_shared=bool(longest) or any(s.is_nested for s in flat))
+    return Collation(leaves, shared, fills + " on the left" * is_left)
+
+
+def fills_of(fill: Tree, specs: Tree) -> list[Any]:
+    """What to pad each leaf with, or None where a tree of fills leaves it out."""
+    if not isinstance(fill, dict | tuple):
+        fill = arguments.scalar("fill", fill)
+        # One number for all leaves is not meant for the strings, nor one string for the numbers.
+        meant = [spec.rank and spec.is_bytes == isinstance(fill, bytes | str) for spec in tree.leaves(specs)]
+        fill = tree.like(specs, [fill if each or not any(meant) else 0 for each in meant])
+    return _per_leaf("fill", fill, specs)
 
 
 def with_key(element: Tree, key: Any, value: Any, feature: str, argument: str) -> Tree:
-    """`element`, which must be a dict, with one key more."""
+    """`element`, which must be a dict or a named tuple, as a dict with one key more."""
+    element = element._asdict() if hasattr(element, "_asdict") else element
     if not isinstance(element, dict):
         advice = "Name the parts first: ds.map(lambda x: {'x': x}), or {'image': x[0], 'label': x[1]}"
         raise ShapeError(f"{feature} adds the key {key!r}, so the elements must be dicts.", advice)
@@ -126,26 +165,46 @@ def with_key(element: Tree, key: Any, value: Any, feature: str, argument: str) -
     return {**element, key: value}
 
 
-def _stack(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
-    return group(column, counts)
+def _stack(column: Column, rows: Grouping) -> Column:
+    return group(column, rows.counts)
 
 
-def _nest(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
-    return group(nest(column), counts)
+def _nest(column: Column, rows: Grouping) -> Column:
+    return group(nest(column), rows.counts)
 
 
 def _pad(
-    spec: Spec, shape: Any, fill: np.ndarray, column: Column, counts: np.ndarray, real: np.ndarray | None
+    number: int, spec: Spec, shape: Any, fill: np.ndarray, is_left: bool, column: Column, rows: Grouping
 ) -> Column:
-    return pad_groups(column, spec, counts, shape, fill)
+    sizes = [rows.longest.get((number, axis), size) for axis, size in enumerate(shape)]
+    batches = pad_groups(column, spec, rows.counts, sizes, fill)
+    return _rotated(batches, rows.counts, column.shapes[:, 0]) if is_left else batches
 
 
-def _length(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
-    return group(DenseColumn(column.shapes[:, 0].copy()), counts)
+def _rotated(batches: Column, counts: np.ndarray, lengths: np.ndarray) -> Column:
+    """With the padding of each row's first axis moved from its end to its start."""
+    shapes, flat = batches.shapes.repeat(counts, 0), batches.values.reshape(-1)
+    sizes, used = shapes[:, 1:].prod(axis=1), lengths * shapes[:, 2:].prod(axis=1)
+    starts, out = sizes.cumsum() - sizes, buffers.empty(flat.size, flat.dtype)
+    copy_runs(out, starts + sizes - used, flat, starts, used)
+    copy_runs(out, starts, flat, starts + used, sizes - used)
+    return replace(batches, values=out.reshape(batches.values.shape))
 
 
-def _mask(column: Column, counts: np.ndarray, real: np.ndarray | None) -> Column:
-    return group(DenseColumn(np.ones(counts.sum(), bool) if real is None else real), counts)
+def _length(column: Column, rows: Grouping) -> Column:
+    return group(DenseColumn(column.shapes[:, 0].copy()), rows.counts)
+
+
+def _mask(column: Column, rows: Grouping) -> Column:
+    assert rows.real is not None
+    return group(DenseColumn(rows.real), rows.counts)
+
+
+def _blanked(collate: Collate, value: int, column: Column, rows: Grouping) -> Column:
+    if rows.real is not None and not rows.real.all():
+        packed = column.packed()
+        column = replace(packed, values=np.where(rows.real.repeat(packed.sizes), packed.values, value))
+    return collate(column, rows)
 
 
 def _lengths(specs: Tree, batch: Size) -> Tree:
@@ -167,6 +226,8 @@ def _per_leaf(argument: str, given: Tree, specs: Tree) -> list[Any]:
         return [given]
     if given is None:
         return [None] * len(tree.leaves(specs))
+    if hasattr(specs, "_asdict") and isinstance(given, dict):
+        given = [*map(given.get, specs._fields)] if given.keys() <= set(specs._fields) else given
     if isinstance(specs, dict) and isinstance(given, dict):
         if unknown := [key for key in given if key not in specs]:
             hint = did_you_mean(unknown[0], specs)

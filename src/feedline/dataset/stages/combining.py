@@ -1,21 +1,26 @@
 """Stages with several inputs: `concatenate` and `zip`."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from feedline.core import tree
 from feedline.core.chunk import Chunk
+from feedline.core.digest import digest
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ArgumentError, ShapeError
+from feedline.core.failures import survivors
 from feedline.core.merge import either
 from feedline.core.tree import Tree
-from feedline.runtime.order import Request
-from feedline.runtime.parts import ENDLESS, Part
-from feedline.runtime.stage import Demand, Read, Stage
+from feedline.runtime.demand import Demand
+from feedline.runtime.order import ENDLESS, Request
+from feedline.runtime.parts import Done, Length, Part, Wish, grouped
+from feedline.runtime.readers import Read, Reader
+from feedline.runtime.stage import Stage
 
 
 def common_spec(verb: str, stages: Sequence[Stage]) -> Tree:
@@ -31,24 +36,39 @@ def common_spec(verb: str, stages: Sequence[Stage]) -> Tree:
         raise ShapeError(error.problem.replace("merge", verb, 1), advice) from None
 
 
-def interleave(
-    sources: np.ndarray, leaves: frozenset[int], read: Callable[[int, np.ndarray], Chunk]
-) -> Chunk:
-    """A chunk whose row `i` comes from input `sources[i]`. `read(source, rows)` gives those rows of it."""
-    groups = {
-        source: np.flatnonzero(sources == source) for source in np.flatnonzero(np.bincount(sources)).tolist()
-    }
-    # An input may give more leaves than are wanted, and another may not.
-    chunk = Chunk.concatenate([read(source, rows).keeping(leaves) for source, rows in groups.items()])
-    return (
-        chunk
-        if (np.diff(sources) >= 0).all()
-        else chunk.take(np.concatenate(list(groups.values())).argsort())
+def interleaved(inputs: Sequence[Reader], sources: np.ndarray, request: Request) -> Part:
+    """A part whose slot `i` is that of the request in input `sources[i]`."""
+    places = grouped(sources)
+    return Part.merging(
+        [inputs[source].read(request.take(at)) for source, at in places.items()], list(places.values())
     )
 
 
+def refuse_twins(verb: str, stages: Sequence[Stage]) -> None:
+    """Branches with the same stages and seeds draw alike, which keeps different data in step."""
+    alike: dict[Any, list[Stage]] = {}
+    for stage in stages:
+        if (random := next((each for each in stage.walk() if each.varies), None)) is None:
+            continue
+        others = alike.setdefault(tuple(each.identity for each in stage.walk()), [])
+        if any(all(map(_is_same, stage.walk(), other.walk())) for other in others):
+            raise ArgumentError(
+                f"two of the datasets in this {verb} are the same from their source to their end, so "
+                f"{random.label} would give both the same elements.",
+                f"That stage is here:\n  {random.origin}\nGive each its own seed: ds.{random.name}(..., "
+                "seed=1)",
+            )
+        others.append(stage)
+
+
+def _is_same(a: Stage, b: Stage) -> bool:
+    with contextlib.suppress(ArgumentError):  # What cannot be looked into is taken to differ.
+        return a is b or a.content() is b.content() or digest(a.content()) == digest(b.content())
+    return False
+
+
 class Concatenate(Stage):
-    scrambles = True
+    scrambles = divides = True
 
     def __init__(self, first: Stage, second: Stage) -> None:
         if first.endless:
@@ -57,69 +77,84 @@ class Concatenate(Stage):
                 "Repeat afterwards, or use fl.mix.",
             )
         super().__init__("concatenate()", common_spec("concatenate", [first, second]), first, second)
-        self.splits = first.splits and second.splits
+        if first.random_stages and second.random_stages and not self.absorbs(first):
+            refuse_twins("concatenation", self.inputs)
 
-    def count(self) -> int:
-        return min(ENDLESS, sum(each.count() for each in self.inputs))
+    def absorbs(self, stage: Stage) -> bool:
+        return isinstance(stage, Concatenate)
 
-    def read(self, demand: Demand) -> Read:
-        readers, edge = [each.reader(demand) for each in self.inputs], self.input.count()
+    def takes_any_order(self, demand: Demand) -> bool:
+        return self.is_cheap(demand.run) and not self.sparse
 
-        def read(request: Request) -> Chunk:
-            sources = (request.positions >= edge).astype(np.int64)
-            inner = Request(request.positions - sources * edge, request.laps)
-            return interleave(sources, demand.leaves, lambda source, rows: readers[source](inner.take(rows)))
+    def slots(self, *counts: int) -> int:
+        return min(ENDLESS, sum(counts))
+
+    def consumed(self, position: int, *counts: int) -> Sequence[int]:
+        starts = itertools.accumulate(counts, initial=0)
+        return [min(max(position - start, 0), count) for start, count in zip(starts, counts, strict=False)]
+
+    def read(self, demand: Demand, *inputs: Reader) -> Read:
+        def read(request: Request) -> Part:
+            starts = np.array(
+                [min(at, ENDLESS) for at in itertools.accumulate((r.count for r in inputs), initial=0)]
+            )
+            sources = starts.searchsorted(request.positions, "right") - 1
+            return interleaved(inputs, sources, request.at(request.positions - starts[sources]))
 
         return read
 
-    def stream(self, demand: Demand) -> Iterator[Part]:
-        for each in self.inputs:
-            for part in each.parts(demand):
-                yield part.then(lambda chunk: chunk.keeping(demand.leaves))
-
 
 class Zip(Stage):
-    def __init__(self, stages: Tree) -> None:
+    counts_rows = anchors = selects = True
+
+    def __init__(self, stages: Tree, label: str = "zip()") -> None:
         inputs = tree.leaves(stages)
         # Two inputs may descend from one dataset and share its Dims, though their elements are unrelated.
-        super().__init__("zip()", tree.map_leaves(lambda stage: _with_own_dims(stage.spec), stages), *inputs)
-        self.endless = all(each.endless for each in inputs)
-        self.splits = all(each.splits for each in inputs)
+        super().__init__(label, tree.map_leaves(lambda stage: _with_own_dims(stage.spec), stages), *inputs)
+        self.endless, self.mask_key = all(each.endless for each in inputs), None
         self._firsts = [0, *itertools.accumulate(len(each.all_leaves) for each in inputs)]
+        refuse_twins("zip", inputs)
 
-    def count(self) -> int:
-        return min(each.count() for each in self.inputs)
+    def slots(self, *counts: int) -> int:
+        return min(counts)
 
-    def read(self, demand: Demand) -> Read:
-        readers = [stage.reader(each) for stage, each in zip(self.inputs, self._demands(demand), strict=True)]
-        return functools.partial(self._joined, readers)
+    def asks(self, demand: Demand, number: int) -> Demand:
+        lane = demand.lane and demand.lane._replace(aligned=True)
+        return demand.but(leaves=frozenset(self._own(demand.leaves, number)), lane=lane, again=False)
 
-    def stream(self, demand: Demand) -> Iterator[Part]:
-        taps = [stage.tap(each) for stage, each in zip(self.inputs, self._demands(demand), strict=True)]
-        while True:
-            wanted = demand.rows()
-            parts = [tap.take(wanted) for tap in taps]
-            rows = min(part.rows for part in parts)
-            if rows:
-                yield Part(rows, functools.partial(self._joined, [part.read for part in parts]))
-            if rows < wanted:
-                return next(
-                    tap for tap, part in zip(taps, parts, strict=True) if part.rows == rows
-                ).confirm_end()
+    def read(self, demand: Demand, *inputs: Reader) -> Read:
+        work = self.work(demand, lambda: self._zipped)
+        return lambda request: Part(work, *(each.read(request) for each in inputs))
 
-    def _demands(self, demand: Demand) -> list[Demand]:
-        spans = itertools.pairwise(self._firsts)
-        return [
-            replace(demand, leaves=frozenset(n - a for n in demand.leaves if a <= n < b)) for a, b in spans
+    def _own(self, leaves: frozenset[Any], number: int) -> dict[Any, Any]:
+        """Those of the leaves that are that input's, by its name for them."""
+        first, end = self._firsts[number : number + 2]
+        own = {leaf: leaf.leaf if isinstance(leaf, Length) else leaf for leaf in leaves}
+        return {
+            leaf._replace(leaf=n - first) if isinstance(leaf, Length) else n - first: leaf
+            for leaf, n in own.items()
+            if first <= n < end
+        }
+
+    def _zipped(self, part: Part, wish: Wish) -> Done:
+        names = [self._own(wish.leaves, number) for number in range(len(part.inputs))]
+        dones = [
+            each.compute(Wish(frozenset(own), wish.final))
+            for each, own in zip(part.inputs, names, strict=True)
         ]
-
-    def _joined(self, readers: Sequence[Callable[..., Chunk]], which: Request | np.ndarray) -> Chunk:
-        chunks = [read(which) for read in readers]
-        pairs = zip(self._firsts, chunks, strict=False)
-        places = next((chunk.places for chunk in chunks if any(chunk.places.paths[:1])), chunks[0].places)
-        return Chunk(
-            {first + leaf: column for first, chunk in pairs for leaf, column in chunk.columns.items()}, places
+        failed = {slot: error for done in dones[::-1] for slot, error in done.failed.items()}
+        good = survivors(part.rows, failed) if failed else None
+        if good is not None and not len(good):
+            return Done.nothing(failed)
+        dones = dones if good is None else [done.take(done.each_slot.searchsorted(good)) for done in dones]
+        known = [done.chunk.places for done in dones if not done.chunk.is_blank] or [dones[0].chunk.places]
+        places = next((each for each in known if any(each.paths[:1])), known[0])
+        pairs = zip(names, dones, strict=True)
+        chunk = Chunk(
+            {leaf: done.chunk.columns[name] for own, done in pairs for name, leaf in own.items()}, places
         )
+        rest = Part.holding(chunk) if wish.final else Part(part.work, *(done.rest for done in dones))
+        return Done(chunk, rest, good, failed)
 
 
 def _with_own_dims(specs: Tree) -> Tree:

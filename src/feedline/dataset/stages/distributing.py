@@ -1,9 +1,7 @@
-"""One rank's slice of every batch."""
+"""One rank's part of every batch: its slice of the whole, or what its own lanes make."""
 
 import os
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +11,17 @@ from feedline.core.chunk import Chunk
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, ShapeError
-from feedline.runtime.parts import Part
-from feedline.runtime.stage import Demand, Read, Stage
+from feedline.dataset.stages.lanes import in_lanes
+from feedline.runtime.demand import Access, Demand
+from feedline.runtime.parts import Done, Part, Wish
+from feedline.runtime.readers import Read, Reader
+from feedline.runtime.stage import Stage
 
 
 class Distribute(Stage):
-    closes = True
+    counts_rows = True
 
-    def __init__(self, source: Stage, rank: Any, world_size: Any) -> None:
+    def __init__(self, source: Stage, rank: Any, world_size: Any, lanes: Any) -> None:
         if rank is None or world_size is None:
             found = _launched_as()
             rank, world_size = (
@@ -31,41 +32,41 @@ class Distribute(Stage):
             arguments.integer("rank", rank),
             arguments.integer("world_size", world_size, 1),
         )
+        self.lanes = None if lanes is None else arguments.integer("lanes", lanes, 1)
         if self.rank >= self.ranks:
             raise ArgumentError(f"rank must be below world_size, {self.ranks}, not {self.rank}.")
-        super().__init__(f"distribute(rank={self.rank}, world_size={self.ranks})", None, source)
+        shown = f"rank={self.rank}, world_size={self.ranks}{f', lanes={self.lanes}' * bool(self.lanes)}"
+        super().__init__(f"distribute({shown})", None, source)
+        self.distributed, self.on_error = (
+            self,
+            frozenset(),
+        )  # A rank that dropped a batch would be out of step.
         self._check_batches()
-        self.spec = tree.map_leaves(
-            lambda s: s.with_outer([s.shape[0] // self.ranks, *s.outer[1:]]), source.spec
-        )
+        if self.lanes:
+            self.lane, self._own = in_lanes(source, self.rank, self.ranks, self.lanes)
+            self.spec = self._own.spec
+        else:
+            self._check_division()
+            self.spec = tree.map_leaves(
+                lambda s: s.with_outer([s.shape[0] // self.ranks, *s.outer[1:]]), source.spec
+            )
 
-    def read(self, demand: Demand) -> Read:
-        if self.input.splits:
-            return self.input.reader(replace(demand, share=(self.rank, self.ranks)))
-        read = self.input.reader(demand)
-        return lambda request: self._slice(read(request))
+    def asks(self, demand: Demand, number: int) -> Demand:
+        return demand.but(share=(self.rank, self.ranks)) if self.input.splits else demand
 
-    def stream(self, demand: Demand) -> Iterator[Part]:
-        if self.input.splits:
-            return self.input.parts(replace(demand, share=(self.rank, self.ranks)))
-        return (part.then(self._slice) for part in self.input.parts(demand))
+    def opened(self, stage: Stage, demand: Demand) -> Reader:
+        return stage.elements(demand)
 
-    def notes(self, optimize: bool) -> list[str]:
-        stages = list(self.input.walk())
-        # Rows are left uncomputed back to the last stage that has to see them all.
-        seeing_all = (
-            [i for i, stage in enumerate(stages) if stage.sees_all or getattr(stage, "changes_count", False)]
-            if self.input.splits
-            else [len(stages) - 1]
-        )
-        if not seeing_all:
-            return ["each rank computes only its own rows"]
-        last = stages[seeing_all[-1]]
-        own = "; each rank computes only its own rows of the rest" * self.input.splits
-        return [f"everything up to {last.label} ({last.origin.place}) runs on every rank{own}"]
+    def reader(self, demand: Demand) -> Reader:
+        return self._own.rows(demand.but(access=Access.ROWS)) if self.lanes else super().reader(demand)
 
-    def _slice(self, chunk: Chunk) -> Chunk:
-        return Chunk({leaf: self._share(column) for leaf, column in chunk.columns.items()}, chunk.places)
+    def read(self, demand: Demand, *inputs: Reader) -> Read:
+        def sliced(part: Part, wish: Wish) -> Done:
+            done = part.inputs[0].compute(Wish(demand.leaves, final=True))
+            columns = {leaf: self._share(column) for leaf, column in done.chunk.columns.items()}
+            return Done.of(Chunk(columns, done.chunk.places), done.slots, done.failed).more(wish)
+
+        return inputs[0].read if self.input.splits else lambda request: Part(sliced, inputs[0].read(request))
 
     def _share(self, column: Column) -> Column:
         if isinstance(column, DenseColumn):  # A copy, or the slice would keep the whole batch's memory.
@@ -86,6 +87,8 @@ class Distribute(Stage):
                 "distribute slices batches, but this dataset is not batched.",
                 "Batch it first, by the global batch size: ds.batch(n, drop_remainder=True).distribute()",
             )
+
+    def _check_division(self) -> None:
         for name, spec in zip(tree.names(self.input.spec), tree.leaves(self.input.spec), strict=True):
             size = spec.shape[0] if spec.rank else None
             if isinstance(size, Dim) and size.symbol and size.symbol.short_of:

@@ -1,73 +1,99 @@
-"""The stage that reads files."""
+"""The stage that reads files, of any format."""
 
-import contextlib
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from feedline.core import arguments
-from feedline.core.chunk import Chunk
 from feedline.core.errors import DataError
-from feedline.core.failures import Partial
 from feedline.core.text import counted
-from feedline.formats.source import Source
-from feedline.formats.stream import stream
-from feedline.runtime.order import Request, permute
-from feedline.runtime.parts import Part, Parts, Wanted, resized
-from feedline.runtime.stage import Demand, Read, Stage
+from feedline.dataset.stages.dealing import Deal, Unit
+from feedline.dataset.stages.interleaving import in_turn
+from feedline.dataset.stages.sources import Load, Source, loading
+from feedline.formats.pieces import Piece, Pieces
+from feedline.formats.source import Source as FileSet
+from feedline.runtime.arranging import Span
+from feedline.runtime.demand import Access, Demand
+from feedline.runtime.failing import failing, tried
+from feedline.runtime.order import Request
+from feedline.runtime.parts import Done, Part
+from feedline.runtime.readers import Reader, Segment, Want
+from feedline.runtime.run import Run
+from feedline.runtime.stage import taped
 
-_INTERLEAVED = 8  # Files that a buffered shuffle reads at once.
+_WORTH_A_JUMP = 4096  # Records. Reading past fewer costs less than finding out where they end.
 
 
-class Records(Stage):
-    """The records of a source, which the function `name` made."""
+class Files(Source):
+    """Its slots are the records, damaged ones included.
 
-    scrambles = True
+    They are read in order, unless asked for by number.
+    """
+
+    scrambles = divides = True
     differs = "other files (their names or sizes differ)"
 
-    def __init__(self, name: str, files: Source, on_error: str) -> None:
-        skip = arguments.choice("on_error", on_error, ("raise", "skip")) == "skip"
-        shown = counted(len(files.paths), "file") + ', on_error="skip"' * skip
-        super().__init__(f"{name}({shown})", files.spec)
-        self.files, self.class_names, self.streams, self.skipping = files, files.class_names, True, skip
-        if skip:
-            self.lose_random_access()
+    def __init__(self, name: str, files: FileSet, on_error: str, *, released_order: bool = False) -> None:
+        super().__init__(name, counted(len(files.paths), "file"), files.spec, on_error)
+        self.files, self.class_names, self.by_blocks, self.moves = files, files.class_names, self, True
+        # Saved states expect TFRecord files to be split by rank, and to be shuffled file by file if skipping.
+        self.released_order = released_order
 
-    @property
-    def seeks_cheaply(self) -> bool:
-        return not self.blocker and self.files.is_cheap
+    def slots(self, *counts: int) -> int:
+        return int(self.files.counts(bool(self.on_error)).sum())
 
-    def count(self) -> int:
-        return int(self.files.counts(copy=True).sum())
+    def check_count(self, advice: str) -> None:
+        try:
+            self.files.counts(exact=True)
+        except DataError as error:
+            if error.is_damage:
+                error.problem = (
+                    f"cannot split by number, as damage hides how many records there are: {error.problem}"
+                )
+                error.advice = advice
+            raise
 
-    def read(self, demand: Demand) -> Read:
+    def is_cheap(self, run: Run | None = None) -> bool:
+        streamed = run.streamed.get(self.signature) if run and run.streamed else None
+        return self.files.is_cheap if streamed is None else not streamed
+
+    def takes_any_order(self, demand: Demand) -> bool:
+        return not (self.sparse and self.released_order and not demand.lane) and self.is_cheap(demand.run)
+
+    def loader(self, demand: Demand) -> Load:
         demand.run.once(self, self.files.check_unchanged)
-        take, decode = self.files.taker(demand.leaves), self.files.decoder(demand.leaves)
-        return _placing(lambda request: decode(take(request.positions)))
+        go_on = bool(self.on_error)
+        take, decode = self.files.taker(demand.leaves, go_on), self.files.decoder(demand.leaves)
 
-    def stream(self, demand: Demand) -> Iterator[Part]:
-        parse = demand.run.once((self, demand.leaves), lambda: _placing(self.files.decoder(demand.leaves)))
+        def load(request: Request, leaves: frozenset[int]) -> Done:
+            raw = tried(lambda some: take(some.positions), request, go_on=go_on)
+            return raw.then(lambda: tried(decode, raw.chunk, go_on=go_on))
 
-        def parsed(wanted: Wanted) -> Parts:
-            for part in resized(lambda _: self._blocks(demand), wanted):
-                yield part.then(parse)
+        return load
 
-        return (
-            demand.run.computed(self.account, parsed, skip_failures=True)
-            if self.skipping
-            else parsed(demand.rows)
-        )
+    def reader(self, demand: Demand) -> Reader:
+        is_arranged = demand.scramble or demand.lane or demand.within
+        if demand.access == Access.ANY or (self.files.has_table and not is_arranged and self.files.is_cheap):
+            return super().reader(demand)
+        tape = taped(self, demand, self._stream)
+        reader = Span().of(tape)
+        reader.read, reader.is_dense = self.guarded(demand, tape.read), not self.sparse
+        return reader
 
     def detail(self) -> Any:
-        names = [
-            os.path.basename(path.partition("?")[0] if "://" in path else path) for path in self.files.paths
+        paths = self.files.paths
+        return [
+            [os.path.basename(path.partition("?")[0] if "://" in path else path) for path in paths],
+            self.files.sizes,
         ]
-        return [names, self.files.sizes]
 
     def content(self) -> Any:
         return self.files.content()
+
+    def goes_back(self) -> str | None:
+        return None if self.files.is_cheap else "its open blocks, or open files where they are compressed"
 
     def remedy(self) -> str:
         if not self.files.is_cheap:
@@ -77,33 +103,40 @@ class Records(Stage):
             "shuffle(buffer)."
         )
 
-    def _blocks(self, demand: Demand) -> Parts:
-        def pieces(number: int, cancel: Any) -> Any:
-            return self.files.pieces(number, demand.leaves, tolerant=self.skipping, cancel=cancel)
+    def _stream(self, demand: Demand, cursor: Any, want: Want) -> Iterator[Segment]:
+        deal = Deal(self.files, demand, bool(self.on_error))
+        is_far = want.first - cursor["row"] > _WORTH_A_JUMP
+        if deal.is_plain and is_far and (self.files.has_table or self.files.is_cheap):
+            cursor = deal.cursor_at(want.first)
+            yield Segment.empty(cursor["row"], lambda row: {self.named(): cursor})
+        decoded = loading(self, demand, lambda: self._decoder(demand), "raw")
 
-        order, interleave = np.arange(count := len(self.files.paths)), 1
-        if demand.scramble:
-            order, interleave = (
-                permute(Request.of(order), count, demand.scramble[0]),
-                min(_INTERLEAVED, count),
+        def pieces(unit: Unit, cancel: threading.Event) -> Pieces:
+            how = {"start": unit.start, "stop": unit.stop, "tolerant": bool(self.on_error), "cancel": cancel}
+            return self.files.pieces(unit.file, demand.leaves, **how)
+
+        def wanted(unit: Unit, piece: Piece) -> tuple[Part, np.ndarray]:
+            """The piece's records, and which of them come."""
+            demand.run.check()
+            records = np.arange(
+                piece.first + (unit.every[0] - piece.first) % unit.every[1],
+                piece.first + piece.rows,
+                unit.every[1],
             )
-        with contextlib.closing(stream(pieces, order.tolist(), interleave, demand.run.meter.skip)) as chunks:
-            for chunk in chunks:
-                demand.run.check()
-                yield Part.holding(chunk)
+            if demand.within:
+                records = records[demand.within.holds(records + deal.firsts[unit.file])]
+            if piece.raw:
+                demand.run.pulled += piece.raw.nbytes
+                return decoded(piece.raw), records - piece.first
+            assert piece.error
+            if demand.scramble and self.sparse:  # They take no turn.
+                for _ in records:
+                    demand.run.meter.skip(piece.error)
+                records = records[:0]
+            return failing(piece.error, piece.rows), records - piece.first
 
+        yield from in_turn(self.named(), demand, deal, cursor, pieces, wanted)
 
-def _placing(read: Callable[[Any], Chunk]) -> Callable[[Any], Chunk]:
-    """A source's errors have their place already, so later stages must not take their rows for their own."""
-
-    def placing(given: Any) -> Chunk:
-        try:
-            try:
-                return read(given)
-            except Partial as partial:
-                raise partial.failed[min(partial.failed)] from None
-        except DataError as error:
-            error.row = None
-            raise
-
-    return placing
+    def _decoder(self, demand: Demand) -> Load:
+        decode = self.files.decoder(demand.leaves)
+        return lambda raw, leaves: decode(raw)

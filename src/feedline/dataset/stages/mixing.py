@@ -1,24 +1,28 @@
 """Drawing from several datasets in fixed proportions."""
 
 import bisect
+import copy
 import functools
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from feedline.core import arguments
-from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError
+from feedline.core.kernel import brief_kernel
 from feedline.core.keys import key_of
-from feedline.dataset.stages.combining import common_spec, interleave
-from feedline.runtime.order import Request
-from feedline.runtime.parts import ENDLESS, Part
-from feedline.runtime.stage import Demand, Read, Stage
+from feedline.dataset.stages.combining import common_spec, interleaved, refuse_twins
+from feedline.runtime.demand import Demand
+from feedline.runtime.order import ENDLESS, Request
+from feedline.runtime.parts import Part, grouped
+from feedline.runtime.readers import Read, Reader
+from feedline.runtime.stage import Stage
 
 _BLOCK = 64  # Each run of this many elements has the exact proportions, in a random order.
+_UNREAD = 1.05  # A source with this many times the elements that a mix takes of it is too much left unread.
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Schedule:
     weights: tuple[float, ...]
     key: np.uint64
     start: int
-    used: tuple[int, ...]  # How many elements each input has given before `start`.
+    used: np.ndarray  # How many elements each input has given before `start`.
 
     def locate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         blocks, inside = np.divmod(positions - self.start, _BLOCK)
@@ -47,122 +51,187 @@ class Schedule:
         ranks = sources.argsort(kind="stable").argsort()[which, inside]
         sources = sources[which, inside]
         earlier = (counts.cumsum(axis=1) - counts)[which, sources]
-        return sources, np.array(self.used)[sources] + before[which, sources] + ranks - earlier
+        return sources, self.used[sources] + before[which, sources] + ranks - earlier
 
-    def end(self, counts: Sequence[int]) -> tuple[int, int]:
+    def before(self, position: int) -> np.ndarray:
+        """How many elements each input has given before that position."""
+        whole = (position - self.start) // _BLOCK * _BLOCK
+        used = self.used + self._given(np.array([whole]))[0]
+        if self.start + whole < position:
+            used += np.bincount(self.locate(np.arange(self.start + whole, position))[0], minlength=len(used))
+        return used
+
+    def end(self, counts: np.ndarray) -> tuple[int, int]:
         """The first position that asks an input for more than it has, and that input."""
 
         def overdrawn(block: int) -> bool:
             return bool((self._given(np.array([(block + 1) * _BLOCK]))[0] + self.used > counts).any())
 
-        block = bisect.bisect_left(range(2**52 // _BLOCK), True, key=overdrawn)
-        positions = self.start + block * _BLOCK + np.arange(_BLOCK)
+        if not overdrawn(last := 2**52 // _BLOCK):
+            return ENDLESS, -1
+        positions = (
+            self.start + bisect.bisect_left(range(last), True, key=overdrawn) * _BLOCK + np.arange(_BLOCK)
+        )
         sources, numbers = self.locate(positions)
-        over = numbers >= np.array(counts)[sources]
-        return (int(positions[over][0]), int(sources[over][0])) if over.any() else (ENDLESS, -1)
+        over = numbers >= counts[sources]
+        return int(positions[over][0]), int(sources[over][0])
 
     def without(self, source: int, position: int) -> "Schedule | None":
         """What follows from `position` on, once `source` has run out there."""
-        weights = tuple(0.0 if each == source else weight for each, weight in enumerate(self.weights))
-        whole = (position - self.start) // _BLOCK * _BLOCK
-        used = self.used + self._given(np.array([whole]))[0]
-        if self.start + whole < position:
-            used += np.bincount(
-                self.locate(np.arange(self.start + whole, position))[0], minlength=len(weights)
-            )
-        return Schedule(weights, self.key, position, tuple(used)) if any(weights) else None
+        weights = (*self.weights[:source], 0.0, *self.weights[source + 1 :])
+        return Schedule(weights, self.key, position, self.before(position)) if any(weights) else None
+
+    @functools.cached_property
+    def _shares(self) -> np.ndarray:
+        """Each input's share of what those before it left.
+
+        The sums are exact, whatever the weights' order.
+        """
+        ratios = [weight.as_integer_ratio() for weight in self.weights]
+        scale = max(below for _, below in ratios)
+        rests = list(itertools.accumulate(above * (scale // below) for above, below in reversed(ratios)))
+        return np.array(
+            [w and w / (rest / scale) for w, rest in zip(self.weights, reversed(rests), strict=True)]
+        )
 
     def _given(self, totals: np.ndarray) -> np.ndarray:
-        """How `totals` elements divide among the inputs. Each takes its share of what the others left."""
-        shares = []
-        for source, weight in enumerate(self.weights):
-            share = weight and weight / math.fsum(self.weights[source:])
-            shares.append(np.floor(totals * share + 0.5).astype(np.int64))
-            totals = totals - shares[-1]
-        return np.column_stack(shares)
+        """How `totals` elements divide among the inputs."""
+        _divide(given := np.empty((len(totals), len(self.weights)), np.int64), totals, self._shares)
+        return given
 
 
-class Mix(Stage):
-    scrambles = True
+class Mixing(Stage):
+    """What a mix by elements and a mix by their sizes share."""
 
-    def __init__(self, inputs: Sequence[Stage], weights: Any, seed: Any, stop: str) -> None:
+    counts_rows = scrambles = True
+
+    def __init__(
+        self, inputs: Sequence[Stage], weights: Any, seed: Any, stop: str, options: str = ""
+    ) -> None:
         weights = [1] * len(inputs) if weights is None else weights
         if not inputs or np.shape(weights) != (len(inputs),):
             raise ArgumentError(
                 f"mix needs a weight for each dataset, but has {len(inputs)} datasets and {weights!r}."
             )
-        weights = tuple(arguments.number("a weight", weight, 0, 1e300) for weight in weights)
-        if not any(weights):
+        self.weights = tuple(arguments.number("a weight", weight, 0, 1e300) for weight in weights)
+        if not any(self.weights):
             raise ArgumentError("mix needs a weight above zero.")
         seed = arguments.integer("seed", seed)
-        self._to_the_end = arguments.choice("stop", stop, ("first", "all")) == "all"
-        label = f"mix([{', '.join(f'{weight:g}' for weight in weights)}], seed={seed}, stop={stop!r})"
-        super().__init__(label, common_spec("mix", inputs), *inputs)
+        self.divides = self.to_the_end = arguments.choice("stop", stop, ("first", "all")) == "all"
+        shown = ", ".join(f"{weight:g}" for weight in self.weights)
+        super().__init__(
+            f"mix([{shown}], seed={seed}, stop={stop!r}{options})", common_spec("mix", inputs), *inputs
+        )
         self.random_stages += 1
-        self.splits = all(each.splits for each in inputs)
-        drawn_on = [each.endless for each, weight in zip(inputs, weights, strict=True) if weight]
-        self.endless = any(drawn_on) if self._to_the_end else all(drawn_on)
-        self._first = Schedule(weights, key_of("mix", seed, self.random_stages), 0, (0,) * len(inputs))
+        self._key = key_of("mix", seed, self.random_stages)
+        drawn_on = [each for each, weight in zip(inputs, self.weights, strict=True) if weight]
+        self.endless = (any if self.to_the_end else all)(each.endless for each in drawn_on)
+        refuse_twins("mix", drawn_on)
 
-    def count(self) -> int:
-        return self._phases[1]
+    def detail(self) -> Any:
+        return self.weights
 
-    def read(self, demand: Demand) -> Read:
-        readers = [each.reader(demand) for each in self.inputs]
-        schedules = self._phases[0]
+    def key_for(self, demand: Demand) -> np.uint64:
+        return key_of(int(self._key), demand.lane.number) if demand.lane else self._key
 
-        def read(request: Request) -> Chunk:
-            phases = np.searchsorted([each.start for each in schedules], request.positions, side="right") - 1
-            sources, numbers = np.empty((2, len(phases)), np.int64)
-            for phase in np.unique(phases).tolist():
-                now = phases == phase
-                sources[now], numbers[now] = schedules[phase].locate(request.positions[now])
-            return interleave(
-                sources,
-                demand.leaves,
-                lambda source, rows: readers[source](Request(numbers[rows], request.laps[rows])),
+    def unread(self, number: int) -> ArgumentError:
+        return ArgumentError(
+            "this mix ends when its first dataset runs out, so shuffling or repeating it would only ever "
+            "read "
+            f"the start of dataset {number}.",
+            f"The mix is here:\n  {self.origin}\nShuffle and repeat each dataset instead: "
+            'fl.mix([a.shuffle().repeat(), b.shuffle().repeat()], weights)\nOr read all of each: stop="all"',
+        )
+
+    @property
+    def in_one_order(self) -> list[int]:
+        """The inputs of which a mix that ends early takes the same elements each time."""
+        pairs = enumerate(zip(self.inputs, self.weights, strict=True))
+        fixed = [n for n, (each, weight) in pairs if weight and not any(s.reorders for s in each.walk())]
+        return [] if self.to_the_end or self.endless else fixed
+
+
+class Mix(Mixing):
+    def __init__(self, inputs: Sequence[Stage], weights: Any, seed: Any, stop: str) -> None:
+        super().__init__(inputs, weights, seed, stop)
+        self._first = Schedule(self.weights, self._key, 0, np.zeros(len(inputs), np.int64))
+        self._known: tuple[tuple[int, ...], list[Schedule], int] = (), [], 0
+        self.slack = 2 * _BLOCK * self.to_the_end
+
+    def slots(self, *counts: int) -> int:
+        if self.to_the_end:
+            return min(
+                ENDLESS, sum(count for count, weight in zip(counts, self.weights, strict=True) if weight)
             )
+        return self._first.end(np.array(counts))[0]
+
+    def consumed(self, position: int, *counts: int) -> Sequence[int]:
+        schedules = self._schedules(counts, position)
+        return (
+            schedules[bisect.bisect_right(schedules, position, key=lambda s: s.start) - 1]
+            .before(position)
+            .tolist()
+        )
+
+    def read(self, demand: Demand, *inputs: Reader) -> Read:
+        def read(request: Request) -> Part:
+            schedules = self._schedules(tuple(each.count for each in inputs), int(request.positions.max()))
+            phases = np.searchsorted([each.start for each in schedules], request.positions, side="right") - 1
+            sources, numbers = np.empty((2, request.rows), np.int64)
+            for phase, at in grouped(phases).items():
+                sources[at], numbers[at] = schedules[phase].locate(request.positions[at])
+            return interleaved(inputs, sources, request.at(numbers))
 
         return read
 
-    def stream(self, demand: Demand) -> Iterator[Part]:
-        taps = [each.tap(demand) for each in self.inputs]
-        schedule: Schedule | None = self._first
-        position = 0
-        while schedule:
-            sources, _ = schedule.locate(position + np.arange(demand.rows()))
-            rows = [np.flatnonzero(sources == source) for source in range(len(taps))]
-            parts = [tap.take(len(each)) for tap, each in zip(taps, rows, strict=True)]
-            short = [(int(rows[i][part.rows]), i) for i, part in enumerate(parts) if part.rows < len(rows[i])]
-            good, ended = min(short, default=(len(sources), None))
-            if good:
-                yield Part(good, functools.partial(_read_mixed, demand.leaves, sources, rows, parts))
-            position += good
-            if ended is not None:
-                taps[ended].confirm_end()
-                for tap, each, part in zip(taps, rows, parts, strict=True):
-                    tap.put_back(part.pick(range(int(each.searchsorted(good)), part.rows)))
-                schedule = schedule.without(ended, position) if self._to_the_end else None
+    def reader(self, demand: Demand) -> Reader:
+        own = copy.copy(self)
+        own.__dict__ = vars(self) | {
+            "_first": replace(self._first, key=self.key_for(demand)),
+            "_known": ((), [], 0),
+        }
+        reader: Any = Stage.reader(own, demand)
+        if demand.again and not demand.scramble:
+            reader.at_end(self.check_read)
+        return reader
 
-    def detail(self) -> Any:
-        return self._first.weights
+    def check_read(self, inputs: Sequence[Any]) -> None:
+        """Once it has ended, raise if an input has much more to give. These are readers, or the like."""
+        rounds = min(each.count / weight for each, weight in zip(inputs, self.weights, strict=True) if weight)
+        for number in self.in_one_order:
+            most = int(_UNREAD * rounds * self.weights[number]) + 1
+            if inputs[number].reach(0, most + 1) > most:
+                raise self.unread(number)
 
-    @functools.cached_property
-    def _phases(self) -> tuple[list[Schedule], int]:
-        """The schedules that follow each other as inputs run out, and the length of the whole."""
-        counts, schedules = [each.count() for each in self.inputs], [self._first]
-        while True:
-            end, source = schedules[-1].end(counts)
-            if end == ENDLESS or not self._to_the_end or not (rest := schedules[-1].without(source, end)):
-                return schedules, end
-            schedules.append(rest)
+    def _schedules(self, counts: tuple[int, ...], position: int) -> list[Schedule]:
+        """Those that follow each other as inputs run out, at least up to that position."""
+        if not self.to_the_end:
+            return [self._first]
+        known, schedules, end = self._known
+        if counts != known or position >= end:
+            changed = np.array(counts) != np.array(known or counts)
+            valid = (each for each in schedules[1:] if (each.used < counts)[changed].all())
+            schedules = [self._first, *valid]
+            while (ended := schedules[-1].end(np.array(counts)))[0] <= position:
+                if not (rest := schedules[-1].without(ended[1], ended[0])):
+                    break
+                schedules.append(rest)
+            self._known = counts, schedules, ended[0]
+        return schedules
 
 
-def _read_mixed(
-    leaves: frozenset[int], sources: np.ndarray, rows: list[np.ndarray], parts: list[Part], which: np.ndarray
-) -> Chunk:
-    return interleave(
-        sources[which],
-        leaves,
-        lambda source, chosen: parts[source].read(rows[source].searchsorted(which[chosen])),
-    )
+def refuse_unread(stage: Stage) -> None:
+    """For a shuffle or a repeat: raise now, where lengths are at hand, if a mix before it ends early."""
+    source = stage.input
+    while len(source.inputs) == 1 and source.name != "take" and not source.reorders:
+        source = source.input
+    if isinstance(source, Mix) and source.in_one_order and source.is_counted and source.is_cheap():
+        source.check_read([Reader(each.count(), Part.joining) for each in source.inputs])  # type: ignore[arg-type]
+
+
+@brief_kernel
+def _divide(given: np.ndarray, totals: np.ndarray, shares: np.ndarray) -> None:
+    for row, left in enumerate(totals):
+        for source, share in enumerate(shares):
+            given[row, source] = np.floor(left * share + 0.5)
+            left -= given[row, source]

@@ -1,29 +1,34 @@
 """Stages that run the user's own Python on real arrays."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from feedline.core import arguments
+from feedline.core import arguments, tree
 from feedline.core.chunk import Chunk
 from feedline.core.elements import OBSERVED, observed_spec, snapshot, to_columns
 from feedline.core.errors import ArgumentError, DataError, ShapeError
+from feedline.core.failures import Failures, attempt, survivors
 from feedline.core.origin import Origin
-from feedline.core.spec import as_specs
+from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree
-from feedline.dataset.stages.rowwise import RowWise, Transform
+from feedline.dataset.stages.rowwise import RowWise
 from feedline.graph.function import check_callable
+from feedline.runtime.demand import Demand
+from feedline.runtime.failing import tried
 from feedline.runtime.handover import hand_over
 from feedline.runtime.iterator import results
 from feedline.runtime.options import Options
 from feedline.runtime.order import Request
+from feedline.runtime.parts import Done, Part, Work
 from feedline.runtime.processes import Workers
 from feedline.runtime.run import Run
-from feedline.runtime.stage import Demand, Stage
+from feedline.runtime.stage import Stage
 
 DECLARE = (
     f"That spec was taken from the first {OBSERVED} elements. Declare it with spec=, and ? for what varies."
@@ -48,37 +53,58 @@ def no_elements(verb: str) -> NoReturn:
 
 @dataclass
 class Job:
-    """A Python function, applied to each element of a chunk. It travels to worker processes."""
+    """A Python function, called once for each element of a chunk. It travels to worker processes."""
 
     fn: Callable[..., Any]
     many: bool  # Whether it yields any number of results.
     takes: Tree
     origin: Origin
+    go_on: bool  # After an element fails.
     gives: Tree = None
     advice: str = ""
+    who: str = "the function"
 
-    def __call__(self, chunk: Chunk, keys: np.ndarray | None, on_row: Callable[[int], None]) -> Chunk:
-        found = list(self.results(chunk, keys, on_row))
-        parents = np.array([row for row, _ in found], np.int64)
-        try:
-            columns = to_columns([result for _, result in found], self.gives, self.advice)
-        except DataError as error:
-            error.row, error.origin = int(parents[error.row]), self.origin
-            raise
-        return Chunk(columns, chunk.places.take(parents))
+    def __call__(self, chunk: Chunk, keys: np.ndarray | None, on_row: Callable[[int], None]) -> Done:
+        found: list[list[Tree]] = []
+        failed: Failures = {}
+        for row, call in enumerate(self.calls(chunk, keys)):
+            on_row(row)
+            try:
+                found.append(call())
+            except DataError as error:
+                found.append([])
+                failed |= dict.fromkeys(range(row, row + 1 if self.go_on else chunk.rows), error)
+                if not self.go_on:
+                    break
+        return self.columns(chunk, found, failed)
 
-    def results(
-        self, chunk: Chunk, keys: np.ndarray | None, on_row: Callable[[int], None]
-    ) -> Iterator[tuple[int, Tree]]:
-        # The function gets copies: it may change them, and may be called again while an error is located.
+    def calls(self, chunk: Chunk, keys: np.ndarray | None) -> Iterator[Callable[[], list[Tree]]]:
+        # The function gets copies, which it may change: the rows may be a cache's, or be needed again.
         kept = Chunk({leaf: column.read_only() for leaf, column in chunk.columns.items()}, chunk.places)
         for row, element in enumerate(hand_over(self.takes, kept)):
-            on_row(row)
             extra = () if keys is None else (np.random.default_rng(keys[row]),)
-            for result in call_user(
-                self, "the function", functools.partial(self._call, element, *extra), row=row
-            ):
-                yield row, result
+            yield functools.partial(call_user, self, self.who, functools.partial(self._call, element, *extra))
+
+    def columns(self, chunk: Chunk, found: list[list[Tree]], failed: Failures) -> Done:
+        """Each row's results, held to the spec."""
+        counts = np.fromiter(map(len, found), np.int64, len(found))
+
+        def some(rows: slice) -> Chunk:
+            parents = np.arange(rows.start, rows.stop).repeat(counts[rows])
+            try:
+                columns = to_columns([each for row in found[rows] for each in row], self.gives, self.advice)
+            except DataError as error:
+                error.row, error.origin = int(parents[error.row]) - rows.start, self.origin
+                raise
+            return Chunk(columns, chunk.places.take(parents))
+
+        chunks, misfits = attempt(some, len(found), go_on=self.go_on)
+        good, failed = survivors(len(found), misfits), failed | misfits
+        if not (chunks := [each for each in chunks if each.rows]):
+            return Done.nothing(failed)
+        return Done.of(
+            Chunk.concatenate(chunks), good.repeat(counts[good]) if failed or self.many else None, failed
+        )
 
     def _call(self, *args: Any) -> list[Tree]:
         result = self.fn(*args)
@@ -87,35 +113,83 @@ class Job:
         return list(map(snapshot, result)) if self.many else [snapshot(result)]
 
 
+def runner(demand: Demand, job: Job, processes: bool) -> Callable[[Chunk, np.ndarray | None], Done]:
+    """Runs the job on a chunk and its keys: on the calling thread, or in a process."""
+    run = demand.run
+    if not processes:
+        return lambda chunk, keys: job(chunk, keys, lambda row: run.check())
+    workers = run.closing(Workers(pickled(job)))
+
+    def sent(chunk: Chunk, keys: np.ndarray | None) -> Done:
+        def some(rows: Request) -> Done:  # Only a worker's death raises.
+            at = rows.positions
+            return workers(chunk.take(at).compact(), None if keys is None else keys[at])
+
+        return tried(some, Request.of(np.arange(chunk.rows)), go_on=job.go_on)
+
+    return sent
+
+
+def pickled(job: Job) -> bytes:
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(job)
+    except Exception as error:
+        advice = "Create that object inside the function, or use threads."
+        raise ArgumentError(f"{job.who} cannot be sent to a process: {error}", advice) from None
+
+
 class Python(RowWise):
-    """What `map_python` and `flat_map` share."""
+    """`map_python`, and what `flat_map` and `filter_python` share with it."""
+
+    verb = "map_python"
+    follows_ranks = True
 
     def __init__(
-        self, verb: str, source: Stage, fn: Callable[..., Any], spec: Tree | None, workers: str, seed: Any
+        self, source: Stage, fn: Callable[..., Any], spec: Tree | None, workers: str, seed: Any
     ) -> None:
         self._seed = None if seed is None else arguments.integer("seed", seed)
-        super().__init__(f"{verb}({'' if seed is None else f'seed={self._seed}'})", None, source)
+        super().__init__(f"{self.verb}({'' if seed is None else f'seed={self._seed}'})", None, source)
         self._processes = arguments.choice("workers", workers, ("threads", "processes")) == "processes"
-        self.varies = seed is not None
+        self.varies = self.draws = seed is not None
         self.random_stages += self.varies
-        check_callable(fn, verb, source.spec, 1 + self.varies)
-        self._job = Job(
-            fn, verb == "flat_map", source.spec, self.origin, advice=DECLARE if spec is None else ""
-        )
+        check_callable(fn, self.verb, source.spec, 1 + self.varies)
+        self._job = Job(fn, self.verb == "flat_map", source.spec, self.origin, bool(self.on_error))
+        self._job.advice = DECLARE if spec is None else ""
         self.spec = self._job.gives = self._observe() if spec is None else as_specs(spec)
+        self.reorders = self.multiplies and any(stage.varies for stage in self.walk())
         if self._processes:
-            self._pickled_job()
+            pickled(self._job)
 
-    def prepare(self, demand: Demand) -> tuple[frozenset[int], Transform]:
-        run, job = demand.run, self._job
-        workers = run.closing(Workers(self._pickled_job())) if self._processes else None
+    def asks(self, demand: Demand, number: int) -> Demand:
+        return demand.but(leaves=self.input.all_leaves)
 
-        def transform(chunk: Chunk, request: Request) -> Chunk:
-            keys = self._keys(request, run.epoch)
-            result = workers(chunk.compact(), keys) if workers else job(chunk, keys, lambda row: run.check())
-            return result.keeping(demand.leaves)
+    def worker(self, demand: Demand) -> Work:
+        run, epoch = runner(demand, self._job, self._processes), demand.run.epoch
 
-        return self.input.all_leaves, transform
+        def transform(chunk: Chunk, request: Request) -> Done:
+            done = self.outcome(chunk, run(chunk, self._keys(request, epoch)))
+            return done.then(lambda: Done.of(done.chunk.keeping(demand.leaves)))
+
+        return self.at_once(demand, self.input.all_leaves, transform)
+
+    def outcome(self, given: Chunk, done: Done) -> Done:
+        return done
+
+    def again(self, *inputs: Stage, at: Any = None) -> Stage:
+        """For smaller batches. What it gives is known, so the function is not tried again."""
+        (source,), stage = inputs, copy.copy(self)
+        old, new = (tree.leaves(each.spec)[0].shape[0] for each in (self.input, source))
+
+        def scaled(spec: Spec) -> Spec:
+            return spec.with_outer([new, *spec.outer[1:]]) if spec.outer[:1] == (old,) else spec
+
+        vars(stage).pop("branches", None)
+        RowWise.__init__(stage, self.label, tree.map_leaves(scaled, self.spec), source)
+        stage.random_stages, stage.origin = self.random_stages, self.origin
+        stage._job = replace(self._job, takes=source.spec, gives=tree.map_leaves(scaled, self._job.gives))
+        return stage
 
     def content(self) -> Any:
         return self._job.fn
@@ -128,15 +202,6 @@ class Python(RowWise):
     def _keys(self, request: Request, epoch: int) -> np.ndarray | None:
         return None if self._seed is None else request.keys(self.key(self._seed, epoch))
 
-    def _pickled_job(self) -> bytes:
-        import cloudpickle
-
-        try:
-            return cloudpickle.dumps(self._job)
-        except Exception as error:
-            advice = "Create that object inside the function, or use threads."
-            raise ArgumentError(f"the function cannot be sent to a process: {error}", advice) from None
-
     def _observe(self) -> Tree:
         if self.live:
             raise ShapeError(
@@ -147,12 +212,12 @@ class Python(RowWise):
             failure = None
             for position, chunk in zip(range(1000), chunks, strict=False):
                 try:
-                    with chunk.locating():
-                        keys = self._keys(Request.of(np.array([position])), 0)
-                        yield from (result for _, result in self._job.results(chunk, keys, lambda row: None))
+                    for call in self._job.calls(chunk, self._keys(Request.of(np.array([position])), 0)):
+                        yield from call()
                 except DataError as error:
-                    failure = error
-                    if not self.skipping:
+                    error.row = 0
+                    failure = chunk.places.locate(error)
+                    if not self.on_error:
                         break
             if failure:
                 raise failure
@@ -165,12 +230,20 @@ class Python(RowWise):
 
 
 class FlatMap(Python):
-    def __init__(
-        self, source: Stage, fn: Callable[..., Any], spec: Tree | None, workers: str, seed: Any
-    ) -> None:
-        super().__init__("flat_map", source, fn, spec, workers, seed)
-        self.follow_data()
+    verb = "flat_map"
+    multiplies, follows_ranks = True, False
 
-    @property
-    def changes_count(self) -> bool:
-        return True
+
+class FilterPython(Python):
+    verb = "filter_python"
+    multiplies, follows_ranks = True, False
+
+    def __init__(self, source: Stage, fn: Callable[..., Any], workers: str, seed: Any) -> None:
+        super().__init__(source, fn, "bool[]", workers, seed)
+        self.spec, self._job.advice = source.spec, "Return True or False."
+
+    def outcome(self, given: Chunk, done: Done) -> Done:
+        if not done.rows:
+            return done
+        kept = done.each_slot[done.chunk.columns[0].dense().values]
+        return Done(chunk := given.take(kept), Part.holding(chunk), kept, done.failed)

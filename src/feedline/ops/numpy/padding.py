@@ -30,18 +30,18 @@ _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
 _CUT = "Allow more, or cut it: fl.pad_to(x, shape, cut=True)"
 
 
-def pad_groups(
-    column: Column, spec: Spec, group_rows: np.ndarray, shape: Sequence[int | None], fill: Any
-) -> Column:
+def pad_groups(column: Column, spec: Spec, group_rows: np.ndarray, shape: Sequence[Any], fill: Any) -> Column:
     """One row for each group of consecutive rows: `[group_rows[i], ...]`, padded on every axis of `spec`.
 
-    An axis is padded to its entry in `shape`, or where that is None, to the longest in the group.
+    An axis is padded to its entry in `shape` (a size, or one for each group), or where that is None, to the
+    longest in the group.
 
     Raises:
         GuardError: With the `row`, if one is too long.
     """
     wanted = np.empty((len(group_rows), spec.rank), np.int64)
-    wanted[:] = [LONGEST if size is None else size for size in shape]
+    for axis, size in enumerate(shape):
+        wanted[:, axis] = LONGEST if size is None else size
     value = Constant(to_column([fill_value(fill, spec)], Spec(spec.dtype, ())).dense())
     advice = "Allow more in shapes=, or cut it first: fl.pad_to(x, shape, cut=True)"
     return padded(column, spec, group_rows, wanted, value.repeated(len(group_rows)), advice)

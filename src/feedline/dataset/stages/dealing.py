@@ -1,0 +1,137 @@
+"""Which files or blocks a stream reads, and in what order: all in turn, shuffled, or one lane's."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.keys import key_of
+from feedline.formats.source import Source
+from feedline.runtime.arranging import dealt
+from feedline.runtime.demand import Demand
+from feedline.runtime.order import permutation
+from feedline.storage.threads import side_by_side
+
+_FILES_AT_ONCE, _BLOCKS_AT_ONCE = 8, 16  # In a buffered shuffle.
+_GROUP = 16  # Files whose tables are read together, so that the first batch does not wait for all.
+_FEW = 128  # The blocks of up to this many files are shuffled as one set.
+_FILES_FOR_A_LANE = 4  # With fewer, blocks are dealt instead.
+_RUN_BYTES = 4 << 20  # In order, small blocks are read in runs of this size.
+
+
+class Unit(NamedTuple):
+    """Records that one thread reads from start to end."""
+
+    file: int
+    start: Any = None  # A place in the file.
+    stop: int | None = None
+    every: tuple[int, int] = (
+        0,
+        1,
+    )  # Where lanes share it, this one keeps record n if n % every[1] == every[0].
+    name: tuple[int, int] = (0, 0)  # Its group, and its number in that.
+
+
+class Deal:
+    """The units of one pass. A unit is a block where the format has a table of them, and otherwise a file."""
+
+    def __init__(self, files: Source, demand: Demand, tolerant: bool) -> None:
+        self._files, self._tolerant, self._within = files, tolerant, demand.within
+        self._key, self._lane = demand.scramble and demand.scramble.key, demand.lane
+        self.is_plain = not (demand.scramble or demand.lane or demand.within)
+        numbers, self._every = np.arange(len(files.paths)), (0, 1)
+        if self._within:
+            self.firsts = np.append(0, files.counts(tolerant).cumsum())
+            numbers = numbers[
+                (self.firsts[1:] > self._within.span.start) & (self.firsts[:-1] < self._within.span.stop)
+            ]
+        self._deals_blocks = bool(
+            self._lane and files.has_table and len(numbers) < _FILES_FOR_A_LANE * self._lane.of
+        )
+        if self._lane and not self._deals_blocks:
+            own, self._every = self._own(len(numbers))
+            numbers = numbers[own]
+        is_one_group = (
+            not files.has_table or self._deals_blocks or (self._key is not None and len(numbers) <= _FEW)
+        )
+        if self._key is not None and not (files.has_table and is_one_group):
+            numbers = numbers[(_spread if files.has_table else permutation)(len(numbers), self._key)]
+        self._groups = [numbers] if is_one_group else np.split(numbers, range(_GROUP, len(numbers), _GROUP))
+        self.group = functools.lru_cache(4)(self._group)
+        at_once = 1 if self._key is None else _BLOCKS_AT_ONCE if files.has_table else _FILES_AT_ONCE
+        self.width = -(-at_once // self._lane.of) if self._lane else at_once
+
+    def units(self, group: int, number: int) -> Iterator[Unit]:
+        """From that one on."""
+        for each in range(group, len(self._groups)):
+            yield from self.group(each)[number if each == group else 0 :]
+
+    def cursor_at(self, row: int) -> dict[str, Any]:
+        """For all the records in order: a cursor at that one, or at the end."""
+        ends = self._files.counts(self._tolerant).cumsum()
+        if (file := int(ends.searchsorted(row, "right"))) == len(ends):
+            return {"row": int(ends[-1]), "open": []}
+        record = row - (int(ends[file - 1]) if file else 0)
+        block = next(b for b in self._files.blocks(file, self._tolerant) if record < b.first + b.rows)
+        units = self.group(file // _GROUP if self._files.has_table else 0)
+        group, number = next(u.name for u in units if u.file == file and (u.stop is None or record < u.stop))
+        return {
+            "row": row,
+            "next": [group, number + 1],
+            "open": [[group, number, [record, *block.place[1:]]]],
+        }
+
+    def _group(self, group: int) -> list[Unit]:
+        numbers = self._groups[group].tolist()
+        if not self._files.has_table:
+            units = [Unit(file, every=self._every) for file in numbers]
+        else:  # A damaged table is raised in its turn, when its file is read.
+            tables = side_by_side(lambda file, cancel: self._files.blocks(file, True), numbers)
+            units = [
+                unit
+                for file, blocks in zip(numbers, tables, strict=True)
+                for unit in self._of_blocks(file, blocks)
+            ]
+            if self._deals_blocks:
+                own, every = self._own(len(units))
+                units = [units[each]._replace(every=every) for each in own]
+            if self._key is not None:
+                units = [units[each] for each in _spread(len(units), int(key_of(self._key, group)))]
+        return [unit._replace(name=(group, number)) for number, unit in enumerate(units)]
+
+    def _of_blocks(self, file: int, blocks: list[Any]) -> Iterator[Unit]:
+        blocks = [block for block in blocks if block.rows]
+        if self._within:
+            start, stop = (
+                edge - int(self.firsts[file]) for edge in (self._within.span.start, self._within.span.stop)
+            )
+            blocks = [block for block in blocks if block.first + block.rows > start and block.first < stop]
+        runs: Any = range(len(blocks))
+        if self._key is None and not self._lane:
+            runs = np.cumsum([0, *(block.nbytes or _RUN_BYTES for block in blocks)])[:-1] // _RUN_BYTES
+        for _, pairs in itertools.groupby(zip(runs, blocks, strict=True), lambda pair: pair[0]):
+            run = [block for _, block in pairs]
+            yield Unit(file, run[0].place, run[-1].first + run[-1].rows)
+
+    def _own(self, count: int) -> tuple[np.ndarray, tuple[int, int]]:
+        """Which of `count` things are this lane's, and which of their records."""
+        assert self._lane
+        lanes, key, part = self._lane.of, self._lane.key, dealt(self._lane)
+        if key is None or not count:
+            return np.arange(count * part // lanes, count * (part + 1) // lanes), (0, 1)
+        order = permutation(count, int(key_of(key)))
+        if count >= lanes:
+            return np.sort(order[part::lanes]), (0, 1)
+        return order[[part % count]], (part // count, len(range(part % count, lanes, count)))
+
+
+def _spread(count: int, key: int) -> np.ndarray:
+    """A random order in which the units that are open together come from all over, as the data may be "
+    "sorted."""
+    strata = np.arange(count) * min(count, _BLOCKS_AT_ONCE) // max(count, 1)
+    order = permutation(count, key)
+    by_stratum = order[strata[order].argsort(kind="stable")]
+    turns = np.arange(count) - strata.searchsorted(strata)
+    return by_stratum[np.lexsort((permutation(count, int(key_of(key))), turns))]

@@ -1,0 +1,132 @@
+"""Lanes: the pipeline runs once for each, on its own part of the data, and a batch takes from all of them."""
+
+import numpy as np
+
+from feedline.core import tree
+from feedline.core.batching import group, ungroup
+from feedline.core.chunk import Chunk
+from feedline.core.dim import Dim
+from feedline.core.errors import ArgumentError
+from feedline.dataset.stages.batching import Batching
+from feedline.dataset.stages.grouping import Groups, grouped_work, so_far
+from feedline.runtime.demand import Demand, Lane
+from feedline.runtime.order import Request, inner_lap
+from feedline.runtime.parts import Done, Part, Wish, Work
+from feedline.runtime.readers import Read, Reader
+from feedline.runtime.stage import Stage
+
+
+def in_lanes(source: Stage, rank: int, ranks: int, lanes: int) -> tuple[Stage, Stage]:
+    """The pipeline of one lane, and that of a rank."""
+    if lanes % ranks:
+        advice = f"Choose lanes that every number of ranks you will use divides, such as lanes={ranks * 8}."
+        raise ArgumentError(f"{ranks} ranks cannot share {lanes} lanes equally.", advice)
+    steps = source
+    while steps.name == "take" or steps.keeps_slots:
+        steps = steps.input
+    if not steps.endless:
+        raise ArgumentError(
+            "lanes need an endless pipeline, as lanes that end would end at different steps.",
+            "Repeat each source before batching: ds.repeat().batch(n). A last take(steps) may follow.\n"
+            "For one pass, as in evaluation, leave lanes out.",
+        )
+    lane = _narrowed(source, lanes)
+    later: list[Stage] = []
+    if any(isinstance(size, Dim) for spec in tree.leaves(lane.spec) for size in spec.outer):
+        # The lanes' parts differ in shape, so they are padded together, and what follows sees the rank's
+        # batch.
+        while not isinstance(source, Batching):
+            if not (source.follows_ranks or source.name in ("take", "skip")):
+                raise _misplaced(source, "batches whose shapes differ")
+            source, later = source.input, [source, *later]
+        lane = source.for_lane(lanes)
+    own: Stage = Lanes(lane, range(lanes // ranks * rank, lanes // ranks * (rank + 1)), lanes)
+    for stage in later:
+        own = stage.again(own)
+    return lane, own
+
+
+def _narrowed(stage: Stage, lanes: int) -> Stage:
+    """The same pipeline, with its last batches a lane's."""
+    if isinstance(stage, Batching):
+        if not stage.endless:
+            raise ArgumentError(
+                "lanes divide the data at its repeat, so the batches must be made after that.",
+                f"They are made here:\n  {stage.origin}\nSwap them: ds.repeat().batch(n)",
+            )
+        return stage.for_lane(lanes)
+    return stage.again(*(_narrowed(each, lanes) for each in stage.inputs))
+
+
+def _misplaced(stage: Stage, what: str) -> ArgumentError:
+    return ArgumentError(
+        f"with lanes, {stage.label} cannot come between {what} and distribute.",
+        f"It is here:\n  {stage.origin}\nMove it before the batching.",
+    )
+
+
+class Lanes(Stage):
+    """Joins the batches of a rank's lanes."""
+
+    counts_rows = True
+
+    def __init__(self, lane: Stage, own: range, lanes: int) -> None:
+        self._own, self._lanes, rows = own, lanes, Dim("batch")
+
+        def joined(spec: tree.Tree) -> tree.Tree:
+            return spec.with_outer(
+                [spec.shape[0] * len(own) if isinstance(spec.shape[0], int) else rows, *spec.outer[1:]]
+            )
+
+        super().__init__(f"distribute(lanes={lanes})", tree.map_leaves(joined, lane.spec), lane)
+        self.branches = (lane,) * len(own)
+
+    @property
+    def prefixes(self) -> list[str]:
+        return [f"{number}/" for number in self._own]
+
+    def slots(self, *counts: int) -> int:
+        return min(counts)
+
+    def asks(self, demand: Demand, number: int) -> Demand:
+        lane = self._own[number]
+        return demand.but(lane=Lane(lane, self._lanes), lap=self._lap(lane), in_lanes=True)
+
+    def read(self, demand: Demand, *inputs: Reader) -> Read:
+        work = self._regrouped if isinstance(self.input, Batching) else self._stacked(demand)
+
+        def read(request: Request) -> Part:
+            parts = [
+                each.read(Request.of(request.positions, self._lap(n)))
+                for each, n in zip(inputs, self._own, strict=True)
+            ]
+            by_step = np.arange(len(parts) * request.rows).reshape(len(parts), -1).T.reshape(-1)
+            return Part(work, Groups.of(Part.joining(parts, by_step), np.full(request.rows, len(parts))))
+
+        return read
+
+    def _lap(self, lane: int) -> int:
+        return inner_lap(lane + 1, 1 << 40)
+
+    def _regrouped(self, part: Part, wish: Wish) -> Done:
+        """The lanes' elements for one step are collated as one batch."""
+        (steps,) = part.inputs
+        steps, _, failed = steps.computed(steps.part.compute(Wish()))
+
+        def batches() -> Done:
+            lanes = steps.part if isinstance(steps.part.inputs[0], Groups) else steps.part.flat()
+            (groups,) = lanes.inputs
+            counts = groups.counts.reshape(steps.rows, -1).sum(axis=1)
+            return Part(lanes.work, Groups.of(groups.part, counts)).compute(wish)
+
+        return so_far(Part(part.work, steps), failed).then(batches)
+
+    def _stacked(self, demand: Demand) -> Work:
+        def joined(steps: Groups, chunk: Chunk) -> Chunk:
+            columns = {
+                leaf: group(ungroup(column), steps.counts * column.shapes[0, 0])
+                for leaf, column in chunk.columns.items()
+            }
+            return Chunk(columns, chunk.places.take(steps.starts))
+
+        return grouped_work(self, demand, demand.leaves, joined)
