@@ -73,7 +73,7 @@ class Wanted:
             sizes = values.shape[1:] if is_dense else ["?"] * rank
             dtype = dtype_name(values.dtype) if column.items is None else "bytes"
             raise GuardError(f"expected {spec}, but the column is {dtype}[{', '.join(map(str, sizes))}].")
-        return (is_dense and values.shape[1:] == shape) or all(size < 0 for size in shape)
+        return (is_dense and values.shape[1:] == shape) or shape.count(-1) == rank
 
 
 def _differs(column: Column, dtype: np.dtype) -> bool:

@@ -21,6 +21,8 @@ from feedline.storage.file import File
 from feedline.storage.settings import Settings
 from feedline.storage.threads import NEVER, ProcessLock, side_by_side
 
+_WORTH_SHARING = 1 << 20  # A smaller local file is scanned in less time than its lock takes.
+
 
 @dataclass
 class Joined:
@@ -127,7 +129,7 @@ class Index:
             if not self._load(number, entries=False):
                 self._whole_table(number, tolerant, copy, cancel)
 
-        numbers = range(len(self.files))
+        numbers = [number for number, file in enumerate(self.files) if _is_costly(file)]
         try:
             for _ in side_by_side(scan, random.SystemRandom().sample(numbers, len(numbers))):
                 pass
@@ -138,11 +140,13 @@ class Index:
     def _whole_table(self, number: int, tolerant: bool, copy: bool, cancel: threading.Event) -> Table:
         file, path = self.files[number], self._path(self.files[number])
         table = self._tables.get(number)
-        if table and path and not len(table.entries):
+        if table and path and not len(table.entries):  # The cache folder has them.
             table = None
-        if not (table := table or self._load(number)):
-            with locked(path, cancel) if path else contextlib.nullcontext():
+        table = table or self._load(number)
+        if not table and path and _is_costly(file):
+            with locked(path, cancel):
                 table = self._load(number) or self._make(number, tolerant, copy, cancel)
+        table = table or self._make(number, tolerant, copy, cancel)
         if not tolerant:
             refuse_hidden(table.damage, file.path)
         return table
@@ -187,3 +191,7 @@ class Index:
                 key = part_of(self.reader.format, "scan_key")()
                 return key, self.settings.compression, self.settings.max_decompressed_bytes
         return None
+
+
+def _is_costly(file: File) -> bool:
+    return file.stored.is_remote or file.size >= _WORTH_SHARING

@@ -81,7 +81,8 @@ class FileReader:
         if isinstance(given, DataError):
             return [self._damaged(piece, given)]
         try:
-            return self._checked(piece, self.stored.pick(given, block.rows)[0], block.offsets)
+            pieces = self._checked(piece, self.stored.pick(given, block.rows)[0], block.offsets)
+            return _handy(pieces) if block.nbytes > _LARGEST else pieces
         except DataError as error:
             return [self._damaged(piece, error)]
 
@@ -104,7 +105,7 @@ class FileReader:
                 if isinstance(given, DataError):
                     yield self._damaged(piece, given)
                 elif rows:
-                    yield from self._checked(piece, picked, None)
+                    yield from _handy(self._checked(piece, picked, None))
                 first += rows
             if first < end:
                 problem = f"a block that should have {block.rows:,} rows has {first - block.first:,}."
@@ -120,7 +121,8 @@ class FileReader:
         table[:, 2] = -1 if offsets is None else offsets
         places = Places(self.paths, table)
         try:
-            return [replace(piece, raw=Chunk(self.stored.checked(picked), places))]
+            piece.raw = Chunk(self.stored.checked(picked), places)
+            return [piece]
         except DataError as error:
             if error.row is None:
                 raise
@@ -146,8 +148,18 @@ class FileReader:
         return replace(piece, error=error)
 
 
+def _handy(pieces: list[Piece]) -> list[Piece]:
+    """The same records, with large pieces cut up."""
+    parts = []
+    for piece in pieces:
+        size, end = piece.raw.nbytes if piece.raw else 0, piece.first + piece.rows
+        step = piece.rows if size <= _LARGEST else max(piece.rows * _LARGEST // (2 * size), 1)
+        parts += [piece.part(at, min(at + step, end)) for at in range(piece.first, end, step)]
+    return parts
+
+
 def between(pieces: Pieces, first: int, stop: int | None, tolerant: bool) -> Pieces:
-    """Just the records from `first` up to `stop`, in pieces of a handy size. No more than those are read."""
+    """Just the records from `first` up to `stop`. No more than those are read."""
     with contextlib.closing(pieces):
         for piece in pieces if stop is None or first < stop else ():
             start, end = max(piece.first, first), piece.first + piece.rows
@@ -156,8 +168,7 @@ def between(pieces: Pieces, first: int, stop: int | None, tolerant: bool) -> Pie
                 if not tolerant:
                     raise piece.error
                 faults.passed_over(piece.error)
-            size = piece.raw.nbytes if piece.raw else 0
-            step = piece.rows if size <= _LARGEST else max(piece.rows * _LARGEST // (2 * size), 1)
-            yield from (piece.part(at, min(at + step, end)) for at in range(start, end, step))
+            if start < end:
+                yield piece.part(start, end)
             if end == stop:
                 return

@@ -51,14 +51,18 @@ class Reader:
             self.format = part_of(format, "for_files")(files)
         self.spec, self.class_names = self._describe([file for file in files if file.size] or files)
         self._leaves = dict(enumerate(zip(tree.names(self.spec), tree.leaves(self.spec), strict=True)))
+        self._stored: dict[frozenset[int], Wanted] = {}
 
     def wanted(self, leaves: Collection[int]) -> Wanted:
         return Wanted({leaf: self._leaves[leaf] for leaf in sorted(leaves)})
 
     def stored(self, leaves: Collection[int]) -> Wanted:
         """The columns of a raw chunk. Their numbers do not depend on `leaves`."""
-        if not offers(self.format, "decoder"):
-            return self.wanted(leaves)
+        if (key := frozenset(leaves)) not in self._stored:
+            self._stored[key] = self._raw(key) if offers(self.format, "decoder") else self.wanted(key)
+        return self._stored[key]
+
+    def _raw(self, leaves: Collection[int]) -> Wanted:
         stored = part_of(self.format, "stored")
         numbers = {name: number for number, name in enumerate(stored(self.names(self._leaves)))}
         specs = stored(self.names(leaves))
@@ -129,7 +133,7 @@ class Reader:
                 for block, given in self.format.scan(file, place, names, tolerant):
                     if isinstance(given, DataError) and not given.is_damage:
                         raise given
-                    if not all(type(each) is int for each in (block.rows, block.nbytes, block.place)):
+                    if not type(block.rows) is type(block.nbytes) is type(block.place) is int:
                         place = json.loads(json.dumps(block.place, default=lambda value: value.tolist()))
                         block = replace(block, rows=int(block.rows), nbytes=int(block.nbytes), place=place)
                     if block.rows or isinstance(given, DataError):

@@ -54,10 +54,12 @@ class Stream(io.RawIOBase):
         else:
             with faults.reading(entry.path):
                 self._raw = self._stack.enter_context(open(entry.path, "rb", buffering=0))  # noqa: SIM115
-                head = os.pread(self._raw.fileno(), HEAD, 0)
+                if "compression" not in known or start >= entry.size:
+                    head = os.pread(self._raw.fileno(), HEAD, 0)
+                    check_unchanged(entry, {})
+                    known["compression"] = compression_of(head, settings)
                 self._raw.seek(start)
-            check_unchanged(entry, {})
-            known["compression"], stored = compression_of(head, settings), self._stored(0)
+            stored = self._stored(0) if known["compression"] else iter(())
         self.size = -1 if known["compression"] else entry.size
         if kind := known["compression"]:
             limit = settings.max_decompressed_bytes
@@ -88,6 +90,8 @@ class Stream(io.RawIOBase):
 
     def _fill(self, memory: memoryview) -> int:
         filled = 0
+        if self._pieces is None:  # Where a local file ends is known without asking.
+            memory = memory[: max(self.size - self._position, 0)]
         try:
             while filled < len(memory) and not self._failure and (count := self._some(memory[filled:])):
                 filled += count
@@ -112,8 +116,10 @@ class Stream(io.RawIOBase):
         return count
 
     def _read_local(self, memory: memoryview) -> int:
-        with faults.reading(self._entry.path):
+        try:
             count = self._raw.readinto(memory)
+        except OSError as error:
+            raise faults.unreadable(self._entry.path, error) from error
         check_unchanged(self._entry, {})  # Afterwards, so that no bytes of another version get out.
         return count
 

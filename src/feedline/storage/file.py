@@ -137,7 +137,7 @@ class File:
 
     def serving(self, cancel: threading.Event, horizon: int | None = None) -> "File":
         """The same file for one reader, who may `cancel`, and expects to want nothing past `horizon`."""
-        return replace(self, _cancel=cancel, _horizon=horizon)
+        return File(self._entry, self._settings, self._copy, self._known, cancel, horizon)
 
     def check_unchanged(self) -> None:
         """Raise if a local file has changed. A remote one is checked as it is read."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.core.memory import read_only
 from feedline.core.storage import cache_folder, replacing
 from feedline.storage.cache import crc32
 
@@ -45,8 +46,11 @@ def load(path: Path, key: str, *, entries: bool = True, distrust: bool = False) 
         if not entries:
             return Stored(json.loads(text), np.empty(0, np.int64), 0)
         file.seek(0)
-        data = np.asarray(np.memmap(file, np.uint8, "r", shape=size)) if size > _LOADED else file.read(size)
-        stored = Stored(json.loads(text), np.frombuffer(data, np.int64), checksum)
+        if size > _LOADED:
+            data = np.asarray(np.memmap(file, np.int64, "r", shape=size // 8))
+        else:
+            data = np.fromfile(file, np.int64, size // 8)
+        stored = Stored(json.loads(text), read_only(data), checksum)
         return stored if (size > _LOADED and not distrust) or stored.is_intact() else None
     return None
 

@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 
 def is_url(path: str) -> bool:
-    return bool(re.match(r"[a-zA-Z][\w+.-]+(://|::.*://)", path))
+    return not path.startswith("/") and bool(re.match(r"[a-zA-Z][\w+.-]+(://|::.*://)", path))
 
 
 def is_http(path: str) -> bool:
@@ -61,8 +61,10 @@ def check_unchanged(file: Entry, options: dict[str, Any]) -> None:
     if file.is_remote:
         now = RemoteStore(file.path, options).file(file.path)
     else:
-        with faults.reading(file.path):
+        try:
             status = os.stat(file.path)
+        except OSError as error:
+            raise faults.unreadable(file.path, error) from error
         now = Entry(file.path, status.st_size, status.st_mtime_ns)
     if now is None:
         raise faults.changed(file.path, "it no longer exists")

@@ -144,7 +144,7 @@ def test_threads_pickles_and_forks_read_alike(tmp_path):
     files = open_records(tmp_path)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(gathered, [files] * 8)) == [records] * 8
-    assert len(pickle.dumps(files)) < 2000
+    assert len(pickle.dumps(files)) < len(pickle.dumps(open_records(tmp_path))) + 1000  # No index goes along.
     assert gathered(pickle.loads(pickle.dumps(files))) == records
     code = """
         import threading

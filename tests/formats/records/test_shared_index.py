@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import feedline as fl
+from feedline.formats import index
 from feedline.formats.tfrecord.records import walk
 from tests.formats.records.support import cached
 
@@ -24,7 +25,9 @@ def scanned(monkeypatch):
     return paths
 
 
-def test_ranks_share_the_work(files, scanned):
+@pytest.mark.parametrize("worth_sharing", [0, 1 << 20])
+def test_ranks_scan_each_file_once(files, scanned, monkeypatch, worth_sharing):
+    monkeypatch.setattr(index, "_WORTH_SHARING", worth_sharing)
     together = threading.Barrier(4)
 
     def rank(_):

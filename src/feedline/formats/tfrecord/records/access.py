@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,7 +26,7 @@ from feedline.storage.threads import NEVER, ProcessLock, side_by_side
 _WATCH_SECONDS = 0.1
 _WATCH_FILES = 8
 _MOST_MENDS = 4  # For one record.
-_CHECKED = np.int64(CHECKED)
+_CHECKED = np.int64(CHECKED).tobytes()  # One value stands for every row's checksum.
 
 
 class RandomAccess:
@@ -44,11 +43,11 @@ class RandomAccess:
     def read(self, numbers: np.ndarray) -> Chunk:
         numbers = np.require(numbers, np.int64, ["C", "W"])
         self._watch()
-        mends: Counter[int] = Counter()
+        mends: list[int] = []
         while True:
             joined, handles = self.joined, self.handles
             places = np.empty((len(numbers), 3), np.int64)
-            lengths, starts, marks = np.empty((3, len(numbers)), np.int64)
+            lengths, starts, marks = (np.empty(len(numbers), np.int64) for _ in range(3))
             size, row = locate(
                 numbers, joined.firsts, joined.entries, self.limit, places, lengths, starts, marks
             )
@@ -59,15 +58,15 @@ class RandomAccess:
                 how = libc.functions(), os.getpid(), handles.maps and mappings.are_guarded()
                 row = gather(*how, handles.table, places, lengths, marks, spans, frames)
                 if row < 0:
-                    checksums = DenseColumn(np.broadcast_to(_CHECKED, len(numbers)))
+                    checksums = DenseColumn(np.ndarray(len(numbers), np.int64, _CHECKED, strides=(0,)))
                     columns = RaggedColumn(frames, lengths[:, None], starts), checksums
                     return Chunk(dict(enumerate(columns)), Places(self.paths, places))
             number, record, offset = places[row].tolist()
             try:
                 with self._lock():
                     if joined is self.joined and handles is self.handles:  # Or another thread has mended it.
-                        mends[row] += 1
-                        self._mend(number, record, offset, is_hopeless=mends[row] > _MOST_MENDS)
+                        mends.append(row)
+                        self._mend(number, record, offset, is_hopeless=mends.count(row) > _MOST_MENDS)
             except DataError as error:
                 faults.at(error, self.paths[number], record, offset).row = row
                 raise

@@ -98,7 +98,8 @@ class _Scanner:
 
     def run(self, check: bool, search: bool) -> Iterator[tuple[Block, Any]]:
         window = self.window
-        table = np.empty((3, WINDOW // OVERHEAD), np.int64)
+        most = WINDOW if window.content.size < 0 else min(WINDOW, window.content.size)
+        table = np.empty((3, most // OVERHEAD + 1), np.int64)
         while window.need(HEADER) or len(window.data) or window.failure:
             offset = window.offset
             place = [offset, self.searched] if offset < self.searched else offset
