@@ -57,7 +57,9 @@ def opened(stage: Any, demand: Demand) -> Reader:
 
 
 def _arranged(stage: Any, demand: Demand) -> Reader:
-    lane = None if stage.endless else demand.lane
+    # A lane passes through all that follows the repeat, which a last `take(steps)` does not make finite data.
+    is_steps = demand.in_lanes and stage.batches and demand.lane and demand.lane.key is None
+    lane = None if stage.endless or is_steps else demand.lane
     if (demand.scramble or lane) and not stage.endless and stage.takes_any_order(demand):
         return _by_position(stage.reader(demand.whole(Access.ANY)), demand.scramble, lane)
     demand = demand if stage.scrambles else demand.but(scramble=None)

@@ -106,11 +106,11 @@ def counted(run: Run, owner: Hashable, reader: Reader, lap: int, name: str, save
         def wanted() -> int:  # In slots, at the rate so far.
             return -(-want.rows * (slots + 1) // (row + 1 - cursor["row"] + cursor["used"]))
 
-        scan = Scan(run, owner, reader, lap, Wish(), wanted)
+        scan = Scan(run, owner, reader, lap, Wish(), wanted, lambda done: done.rest.compact())
         for stretch in scan.over(range(cursor["slot"], ENDLESS)):
             done, start, slots = stretch.done, int(stretch.slots[0]), slots + len(stretch.slots)
             ends = np.bincount(done.each_slot, minlength=len(stretch.slots)).cumsum()
-            part = done.rest.take(slice(used, None)) if used else done.rest
+            part = stretch.result.take(slice(used, None)) if used else stretch.result
             yield Segment(row + used, part, functools.partial(restart, row, start, ends, stretch.restart))
             row, used = row + done.rows, 0
 

@@ -1,5 +1,6 @@
 """Stages that only choose which slots come, and when."""
 
+import gc
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from feedline.runtime.stage import Stage, taped
 
 _EMPTY_PASSES = 1000  # So many in a row end the repeat of something random.
 
-# For each source, the `take`s and `skip`s of its shuffles: (the stages between, start, stop) and the stage.
+# For each source, the `take`s and `skip`s of its shuffles, by the stages between and by their spans.
 _cuts: Any = weakref.WeakKeyDictionary()
 
 
@@ -104,19 +105,18 @@ class Slice(Subset):
             return
         between = tuple(each.label for each in stages if not each.keeps_slots)
         cuts = _cuts.setdefault(stages[0], {}).setdefault(between, {})
-        for (other_start, other_stop), (other, label, origin) in cuts.items():
-            meets, is_apart = (
-                start == other_stop or stop == other_start,
-                start > other_stop or stop < other_start,
-            )
-            if min(stop, other_stop) > 0 and (meets or (is_apart and other())):
+        for (other_start, other_stop), (other, its_input, label, origin) in cuts.items():
+            if not min(stop, other_stop) or (start < other_stop and other_start < stop):
+                continue
+            gc.collect()  # One that was only looked at, and is gone, does no harm.
+            if other() or (its_input() is self.input and (start == other_stop or stop == other_start)):
                 raise ArgumentError(
                     f"{label} and {self.label} of one shuffled dataset would leak into each other, as "
                     f"{shuffle.label} changes the order in each epoch.",
                     f"The other is here:\n  {origin}\nSplit first, and shuffle the parts: "
                     "train, test = ds.split(0.9, 0.1)\nOr keep one order: ds.shuffle(reshuffle=False)",
                 )
-        cuts[start, stop] = weakref.ref(self), self.label, self.origin
+        cuts[start, stop] = weakref.ref(self), weakref.ref(self.input), self.label, self.origin
 
 
 class Shuffle(Stage):
