@@ -295,4 +295,4 @@ kept = fl.read_tfrecords({files!r}).repeat(60).filter(lambda row: row["n"] % 20 
 without = peak(kept)
 print(peak(kept.shuffle(2000)) - without >> 20)
 """
-    assert int(subprocess.check_output([sys.executable, "-c", script])) < 200  # It holds 50 MB, and as much again of rows that have left.
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 150  # It holds 50 MB.

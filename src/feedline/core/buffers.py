@@ -16,7 +16,7 @@ import numpy as np
 _SMALLEST = 128 << 10  # Below this, malloc recycles well enough.
 _STEPS = 4  # Sizes of block to each doubling.
 _IDLE_SECONDS = 2.0  # A block that nothing has wanted for this long goes back to the system.
-_OUTGROWN_SECONDS = 0.5  # So does one idle for this long, when a block of another size is needed.
+_SPARE = 0.5  # So do the oldest beyond this share of what is in use, when a block of another size is needed.
 
 # Arrays die at any moment, on any thread, so there is no lock: each step on these is atomic.
 _idle: dict[int, deque[tuple[float, mmap.mmap]]] = defaultdict(deque)  # By size class, oldest first.
@@ -42,8 +42,13 @@ def _take(size_class: int) -> tuple[int, mmap.mmap]:
         if _idle[each]:
             with contextlib.suppress(IndexError):  # Another thread was quicker.
                 return each, _idle[each].pop()[1]  # The newest is the likeliest to be in the CPU's cache.
-    _release(idle_since=time.monotonic() - _OUTGROWN_SECONDS)
     size = math.ceil(2 ** (size_class / _STEPS))
+    spare = _SPARE * (size + sum(len(block) for *_, block in list(_leases.values())))
+    idle = [(since, len(block)) for blocks in list(_idle.values()) for since, block in list(blocks)]
+    for since, idle_size in sorted(idle, reverse=True):
+        if (spare := spare - idle_size) < 0:
+            _release(idle_since=since)
+            break
     try:
         # Straight from the system: malloc's heaps would fragment, and keep what is freed.
         block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
@@ -66,5 +71,5 @@ def _give_back(watch: weakref.ref) -> None:
 def _release(idle_since: float) -> None:
     for blocks in list(_idle.values()):
         with contextlib.suppress(IndexError):
-            while blocks[0][0] < idle_since:
+            while blocks[0][0] <= idle_since:
                 blocks.popleft()

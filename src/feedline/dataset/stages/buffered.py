@@ -20,8 +20,9 @@ from feedline.runtime.stage import Sequential, Stage
 
 _BLOCKS_IN_WINDOW = 64
 _LARGEST_BLOCK = 256
-_POOLS = 16
-_SLACK = 2  # The pools may have this many rows for each that is still held.
+_POOLS = 16  # Each costs a little in every task. Large rows may have more, which spares them a copy.
+_POOL_BYTES = 64 << 10
+_SLACK = 1.4  # The pools may have this many rows for each that is still held.
 
 
 class BufferedShuffle(Sequential):
@@ -139,18 +140,26 @@ class _Window:
         arrivals = np.concatenate([self._held[1], *(numbers for _, numbers in self._new)])
         numbers = np.concatenate([self._held[0], first + np.arange(self.rows - self._held.shape[1])])
         self._pools, self._new = (
-            self._pools + (parts if len(parts) <= 4 else [Part.joining(parts).flat()]),
+            self._pools + (parts if len(parts) <= self._most // 4 else [Part.joining(parts).flat()]),
             [],
         )
         out, kept = np.split(order, [count])
         self._held, self.rows = np.array([numbers[kept], arrivals[kept]]), len(kept)
         return Part.joining(self._pools, numbers[out]), int(arrivals.min())
 
+    @property
+    def _most(self) -> int:
+        return (
+            _POOLS
+            if self.row_bytes < 4096
+            else max(_POOLS, min(1024, self.rows * self.row_bytes // _POOL_BYTES))
+        )
+
     def _shrink(self) -> None:
         """Move what is left of the pools that are too many or too empty."""
         numbers, old, total = self._held[0], 0, sum(pool.rows for pool in self._pools)
         kept = total
-        while len(self._pools) - old >= _POOLS or kept > _SLACK * len(numbers):
+        while len(self._pools) - old >= self._most or kept > _SLACK * len(numbers):
             old, kept = old + 1, kept - self._pools[old].rows
         moving = np.flatnonzero(numbers < total - kept)
         moved = [Part.joining(self._pools[:old], numbers[moving]).flat()] if len(moving) else []
