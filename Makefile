@@ -24,6 +24,7 @@ docs: .venv/.dev
 
 bench: .venv/.full .venv-dali/.ready
 	$(BIN)/python -m benchmarks $(WORKLOADS)
+	$(if $(WORKLOADS),,$(BIN)/python -m benchmarks.ranks)
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.trust.soak

@@ -86,3 +86,14 @@ def test_the_model_is_not_matched_by_chance(folder):
     ds = fl.from_sequence(chains.ROWS, chains.SPEC).shuffle(30, seed=1).padded_batch(210)
     rows = [model.source(chains.ROWS).buffered(30, seed).rows(model.Pass(0)) for seed in (1, 2)]
     assert rows[0] == plain(ds.first()) != rows[1]
+
+
+@pytest.mark.parametrize("seed", SEEDS[:500])
+def test_an_epoch_divides_into_tasks_for_other_processes(folder, seed):
+    chain = chains.chain(folder, seed)
+    ds = chain.ds.padded_batch(8)
+    tasks = ds._tasks(3, 1, keep_batches=seed % 2 == 0)
+    found = [[row for batch in task.elements(ds.stage, ds.options) for row in plain(batch)] for task in tasks]
+    expected = chain.model.rows(model.Pass(1))
+    assert list(itertools.chain(*found)) == expected, chain.steps
+    assert len(tasks) == 3 or len(expected) < 24

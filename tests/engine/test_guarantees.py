@@ -81,6 +81,12 @@ def test_a_split_refuses_numbers_that_damage_would_move(tmp_path, then):
         then(fl.read_tfrecords(written(tmp_path), ID, on_error="skip")).split(0.5, 0.5)
 
 
+@pytest.mark.parametrize("then", [lambda ds: ds.cache(), lambda ds: ds.batch(2)])
+def test_a_split_refuses_elements_that_may_be_stand_ins(tmp_path, then):
+    with pytest.raises(fl.ArgumentError, match="passes over damaged records"):
+        then(fl.read_tfrecords(written(tmp_path), ID, on_error="replace")).split(0.5, 0.5)
+
+
 def test_a_split_by_key_keeps_groups_together_whatever_is_added():
     def parts(count):
         return [

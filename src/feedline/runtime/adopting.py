@@ -60,8 +60,6 @@ class _Adoption:
         may_shift &= not stage.selects or all(each.endless or each.batches for each in stage.branches)
         for branch, prefix in zip(stage.branches, stage.prefixes, strict=True):
             found |= above(prefix, self.of(branch, may_shift=may_shift))
-        if not stage.inputs and (key := self._claim(stage.signature, "#")):
-            _log.warning("%s starts its pass anew, as it is shuffled or split otherwise now", stage.label)
         return found
 
     def _claim(self, signature: str, role: str) -> str | None:

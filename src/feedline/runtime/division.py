@@ -50,13 +50,12 @@ def divided(stage: Stage, options: Options, epoch: int, count: int, keep_batches
 
 def divides_in_order(stage: Stage) -> bool:
     """Whether `Lane(0, n)`, `Lane(1, n)` and so on give its very rows, one stretch after another."""
-    while stage.keeps_slots and stage.sparse:
-        if stage.varies:  # Its draws depend on the count of rows before.
-            return False
+    while stage.keeps_slots:
+        if getattr(stage, "draws", False) and (stage.sparse or not stage.is_cheap()):
+            return False  # Its draws would go by the count of rows in the part.
         stage = stage.input
-    is_drawn = any(each.varies for each in stage.walk())
     return not stage.blocker and (
-        not is_drawn or (stage.is_counted and stage.is_cheap()) or stage.name == "shuffle"
+        bool(stage.by_blocks) or not stage.divides or (stage.is_counted and stage.is_cheap())
     )
 
 

@@ -164,8 +164,11 @@ class SplitByKey(Filter):
 def _refuse_moving_slots(source: Stage) -> None:
     """A slot must hold the same record in every epoch, on every store, and whatever is damaged."""
     stages = list(source.walk())
-    is_cached = any(stage.name == "cache" for stage in stages)
-    counts_rows = is_cached or source.blocker
+    counts_rows = source.blocker or any(stage.name == "cache" for stage in stages)
+    # Stand-ins are chosen where elements are grouped or stored.
+    is_replaced = any(
+        "replace" in s.input.on_error for s in stages if s.batches or s.name in ("cache", "unbatch", "pack")
+    )
     for stage in stages:
         if isinstance(stage, Repeat):
             why = "repeats its elements"
@@ -173,7 +176,7 @@ def _refuse_moving_slots(source: Stage) -> None:
             why = "changes the order in each epoch"
         elif stage.name == "shuffle" and stage.blocker is stage and any(each.moves for each in stage.walk()):
             why = "orders files by where they are stored"
-        elif not stage.inputs and stage.on_error and (is_cached or (stage.sparse and counts_rows)):
+        elif not stage.inputs and stage.on_error and (counts_rows if stage.sparse else is_replaced):
             why = "passes over damaged records before they are numbered"
         else:
             continue
