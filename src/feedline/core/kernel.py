@@ -1,24 +1,23 @@
 """`@kernel`: Python that Numba compiles on first use, and that runs without the GIL.
 
-The whole policy is here. Numba is imported when the first kernel is called. Machine code is cached
-for each CPU and version of the sources, under a file lock, and not at all where nothing is writable.
+Numba is imported when the first kernel is called. Machine code is cached, and while a process waits for
+one kernel, others compile those that it is likely to need next: see `core/compiling/`.
 """
 
 import contextlib
 import functools
-import hashlib
+import gc
 import os
-import re
-import sys
-from collections.abc import Callable
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline.core.compiling import cpus, workers
+from feedline.core.compiling.cache import Cache, signature_text
 from feedline.core.errors import FeedlineError
-from feedline.core.storage import cache_folder
+from feedline.core.progress import waiting
 
-_HOLDS_KERNELS = re.compile(rb"import (?:.*kernel|.*intrinsic|.*routine|.*Lanes|numba)|core\.simd")
-_IMPORT = re.compile(r"^from (feedline[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_compiling: list["Kernel"] = []  # The outermost kernel that holds the compiler's lock, if one does.
 
 
 class Kernel:
@@ -29,6 +28,7 @@ class Kernel:
         self.function = function
         self.options = options
         self._built: Any = None
+        self._signatures: set[str] = set()
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)
@@ -51,9 +51,30 @@ class Kernel:
         dispatcher = numba.njit(
             self.function, error_model="numpy", **{"no_cfunc_wrapper": True, **self.options}
         )
-        if folder := cache_folder("kernels", _version(self.function.__module__)):
-            _cache_in(folder, dispatcher)
+        cache = Cache(self.function)
+        cache.serve(dispatcher)
+        dispatcher.compile = functools.partial(self._compile, dispatcher.compile, cache)
         return dispatcher
+
+    def _compile(self, compile_or_load: Callable[[Any], Any], cache: Cache, types: Any) -> Any:
+        signature = types if isinstance(types, str) else signature_text(getattr(types, "args", types))
+        with _compiler_lock():
+            if signature in self._signatures:  # Numba asks again at each call from another kernel.
+                return compile_or_load(types)
+            self._signatures.add(signature)
+            if _compiling:  # It is a part of another, which is all that the user waits for.
+                with cache.turn(signature):
+                    return compile_or_load(types)
+            workers.used.append(f"{self.function.__module__}:{self.function.__name__} {signature}")
+            with contextlib.ExitStack() as stack:
+                _compiling.append(self)
+                stack.callback(_compiling.pop)
+                if not cache.has(signature):
+                    stack.enter_context(waiting(f"compiling {self.function.__name__}, once for this machine"))
+                    workers.guess_ahead()
+                    stack.enter_context(cache.turn(signature))
+                    stack.enter_context(_without_collections())
+                return compile_or_load(types)
 
     def __reduce__(self) -> str:
         return self.function.__qualname__
@@ -102,13 +123,12 @@ def intrinsic(definition: Callable[..., Any]) -> Kernel:
     return Intrinsic(definition)
 
 
-@functools.cache
 def cpu_features() -> frozenset[str]:
-    """The instruction sets that kernels are compiled for, by LLVM's names, such as `sse4.2`."""
-    from numba.core.registry import cpu_target
+    """The instruction sets that a kernel may count on, by LLVM's names, such as `sse4.2`.
 
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
+    They are those of the CPU's whole family, so that all its members can run the same code.
+    """
+    return cpus.family().has
 
 
 @functools.cache
@@ -116,77 +136,24 @@ def _compiler_lock() -> Any:
     """Numba's own lock. A fork waits for it, or the child would find it held by a thread that is gone."""
     import filelock  # noqa: F401  Its own hooks for a fork must be registered before ours.
     from numba import config
-    from numba.core.compiler_lock import global_compiler_lock as lock
 
     if config.DISABLE_JIT:
         raise FeedlineError("feedline's kernels cannot run uncompiled.", "Unset NUMBA_DISABLE_JIT.")
+    try:
+        from numba.core.compiler_lock import global_compiler_lock as lock
+    except ImportError:
+        lock = threading.RLock()
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
 
 
-def _cache_in(folder: Path, dispatcher: Any) -> None:
-    import filelock
-    from numba import config
-
-    # Numba takes the folder from its global settings when caching is turned on, and keeps it.
-    before, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes millions of objects, and each collection walks all that the program has."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
-        dispatcher.enable_caching()
+        yield
     finally:
-        config.CACHE_DIR = before
-    compile_or_load, cache = dispatcher.compile, dispatcher._cache
-    load, save = cache.load_overload, cache.save_overload
-    lock_file = folder / f"{dispatcher.py_func.__module__}.{dispatcher.__name__}.lock"
-
-    def compile_once(signature: Any) -> Any:
-        # Ranks start together: one compiles, and the others wait and load its result.
-        with _compiler_lock(), contextlib.ExitStack() as held:
-            with contextlib.suppress(OSError, NotImplementedError):
-                held.enter_context(filelock.FileLock(lock_file))  # A kept one would not survive a fork.
-            return compile_or_load(signature)
-
-    def load_if_whole(*args: Any) -> Any:
-        try:
-            return load(*args)
-        except Exception:  # A damaged entry can fail in any way. Emptying the index recompiles it.
-            with contextlib.suppress(OSError):
-                cache.flush()
-
-    dispatcher.compile = compile_once
-    cache.load_overload = load_if_whole
-    cache.save_overload = functools.partial(_if_there_is_room, save)
-
-
-def _if_there_is_room(save: Callable[..., None], *args: Any) -> None:
-    with contextlib.suppress(OSError):
-        save(*args)
-
-
-@functools.cache
-def _version(module: str) -> str:
-    """A digest of all that machine code depends on. Numba itself misses changes in what a kernel calls."""
-    import numba
-
-    options = [
-        getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE")
-    ]
-    settings = (numba.__version__, sys.version, options, sorted(cpu_features()))
-    digest = hashlib.sha256(repr(settings).encode())
-    found, waiting = set(), {module}
-    while waiting:
-        found.add(name := waiting.pop())
-        waiting |= _source(name)[1] - found
-    for name in sorted(found):
-        digest.update(_source(name)[0])
-    return digest.hexdigest()[:20]
-
-
-@functools.cache
-def _source(module: str) -> tuple[bytes, set[str]]:
-    """A module's text and the modules that it imports, if it has a part in any kernel."""
-    file = getattr(sys.modules.get(module), "__file__", None)
-    if not file or not _HOLDS_KERNELS.search(text := Path(file).read_bytes()):
-        return b"", set()
-    imports = _IMPORT.findall(text.decode())
-    members = {f"{package}.{name}" for package, names in imports for name in re.findall(r"\w+", names)}
-    return text, members | {package for package, _ in imports}
+        if was_enabled:
+            gc.enable()
