@@ -75,6 +75,18 @@ def test_lengths_come_from_the_headers_alone(real_files, monkeypatch):
     assert mapped(lambda data: features(data).shape[0], "bytes[]", real_files) == expected
 
 
+def test_a_rank_decodes_only_its_own_rows(monkeypatch):
+    decoded, decode = [], audio.Sound.decode
+    monkeypatch.setattr(audio.Sound, "decode", lambda self: decoded.append(self.length) or decode(self))
+    files = fl.from_arrays([encoded(noise(160 * frames)) for frames in range(1, 9)])
+    features = files.map(lambda data: fl.audio.log_mel(fl.audio.decode(data), rate=16000))
+    assert [batch.shape for batch in features.padded_batch(4, drop_remainder=True).distribute(0, 2)] == [
+        (2, 4, 80),
+        (2, 8, 80),
+    ]
+    assert sorted(decoded) == [160, 320, 800, 960]
+
+
 def test_channels():
     mono, stereo = encoded(noise(50)), encoded(noise(50, 2))
     assert spec_of(lambda x: fl.audio.decode(x, channels=None), "bytes[]") == "float32[samples, channels]"

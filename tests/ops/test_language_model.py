@@ -44,6 +44,15 @@ def test_it_is_the_same_before_and_after_batch(label):
     np.testing.assert_equal(list(after), list(before))
 
 
+def test_the_rest_of_a_cut_document_starts_afresh():
+    documents = fl.from_sequence(
+        [{"input_ids": ids} for ids in ([1, 2, 3, 4, 5, 6], [7])], {"input_ids": "int32[?]"}
+    )
+    batch = documents.pack(4, method="concatenate").map(fl.text.causal_lm).batch(2).first()
+    assert batch["labels"].tolist() == [[-100, 2, 3, 4], [-100, 6, -100, -100]]
+    assert batch["position_ids"].tolist() == [[0, 1, 2, 3], [0, 1, 0, 0]]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["GPT2", "Llama"])
 def test_a_packed_batch_has_the_loss_of_its_sequences(family):
