@@ -20,6 +20,7 @@ from feedline.dataset.channel import QueueClosed, QueueTimeout
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.folder import read_image_folder
 from feedline.dataset.queue import Queue
+from feedline.dataset.reading import read
 from feedline.dataset.sources import (
     from_arrays,
     from_generator,
@@ -98,6 +99,7 @@ __all__ = [
     "parse_tensor",
     "random",
     "range",
+    "read",
     "read_image_folder",
     "read_records",
     "read_tfds",

@@ -10,6 +10,7 @@ import numpy as np
 from feedline.core.digest import digest
 from feedline.core.errors import DataError
 from feedline.core.tree import Tree
+from feedline.formats.feature import Feature
 from feedline.storage.file import File
 
 Columns: TypeAlias = Mapping[str, Any]  # By name: an array with a leading axis of rows, or a list of values.
@@ -42,7 +43,8 @@ class Format:
 
     Write `spec`, and either `blocks` and `read`, or `scan`. The rest is optional. `names` are those of the
     leaves that the pipeline uses: `"a/b"` in a nested spec, and `"element"` if the spec is a single leaf.
-    Columns are checked against the spec. For damage, raise `fl.DataError`: the file and record are added.
+    A column is an array, or a list in which None is a missing value, and is checked against the spec.
+    For damage, raise `fl.DataError`: the file and record are added.
 
     Attributes:
         suffixes: The endings of its files' names, such as `(".parquet",)`.
@@ -55,7 +57,10 @@ class Format:
     damage: tuple[type[Exception], ...] = ()
 
     def spec(self, file: File) -> Tree:
-        """The specs of a record, or their text. It is asked of the first file."""
+        """The specs of a record, or their text. It is asked of the first file.
+
+        In place of a column that cannot be read, give a `DataError`: it is raised if something uses that.
+        """
         raise NotImplementedError
 
     def blocks(self, file: File) -> Sequence[Block]:
@@ -109,14 +114,21 @@ class Format:
         """The names of the label's classes or, for several labels, a dict of such lists."""
         return None
 
+    def for_features(self, features: Mapping[str, Feature | None]) -> "Format":
+        """The format to use for just these columns, each declared or only named. It precedes `for_files`.
+
+        Selecting, converting and defaults are done for every format. This is for one whose spec is a guess,
+        or that has more to give than its spec shows.
+        """
+        return self
+
     def for_files(self, files: Sequence[File]) -> "Format":
         """The format to use from here on, for one that has to look at more files than the first."""
         return self
 
     def is_data(self, name: str) -> bool:
         """Whether a file of this name is one of its own. Of a folder, only those are read, if it has any."""
-        endings = "|".join(map(re.escape, self.suffixes))
-        return bool(endings and re.search(f"({endings}){_TAIL}$", name, re.I) and not _NOTES.match(name))
+        return has_suffix(name, self.suffixes)
 
     def is_plain(self, head: bytes) -> bool:
         """Whether a file that starts so is not compressed, though it looks it."""
@@ -125,6 +137,12 @@ class Format:
     def scan_key(self) -> str:
         """What decides how `scan` cuts a file. Its results are cached under this."""
         return digest(self)
+
+
+def has_suffix(name: str, suffixes: Iterable[str]) -> bool:
+    """Whether a file's name ends so, but for the number of its shard and its compression."""
+    endings = "|".join(map(re.escape, suffixes))
+    return bool(endings and re.search(f"({endings}){_TAIL}$", name, re.I) and not _NOTES.match(name))
 
 
 def offers(format: Any, method: str) -> bool:

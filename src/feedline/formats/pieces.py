@@ -45,16 +45,23 @@ class FileReader:
     """Turns what a format gives for one file, which is `paths[number]`, into pieces."""
 
     def __init__(
-        self, reader: Reader, file: File, paths: Sequence[str], number: int, leaves: Collection[int]
+        self,
+        reader: Reader,
+        file: File,
+        paths: Sequence[str],
+        number: int,
+        leaves: Collection[int],
+        tolerant: bool,
     ) -> None:
+        self.tolerant = tolerant
         self.reader, self.file, self.paths, self.number = reader, file, paths, number
         self.names, self.stored = reader.names(leaves), reader.stored(leaves)
 
-    def scanned(self, first: int, place: Any, tolerant: bool) -> Pieces:
+    def scanned(self, first: int, place: Any) -> Pieces:
         """From the record `first`, which lies at the format's `place`."""
         anchor = [first, place]
         try:
-            with contextlib.closing(self.reader.scan(self.file, place, self.names, tolerant)) as scan:
+            with contextlib.closing(self.reader.scan(self.file, place, self.names, self.tolerant)) as scan:
                 for block, given in scan:
                     anchor = anchor if block.place is None else [first, block.place]
                     yield from self._of_scan(Piece(first, max(block.rows, 1), [first, *anchor]), block, given)
@@ -90,7 +97,7 @@ class FileReader:
         first, end = block.first, block.first + block.rows
         picked: dict[int, Any]
         with self.reader.guarding(self.file):
-            read = self.reader.format.read(self.file, block, self.names) if self.stored.names else {}
+            read = self.reader.format.read(self.file, block, self.names) if self.stored.keys else {}
             parts: Iterator[Columns | DataError] = iter([read] if isinstance(read, Mapping) else read)
             for given in parts:
                 if isinstance(given, DataError):
@@ -131,8 +138,8 @@ class FileReader:
             raw = Chunk(self.stored.checked(picked, rows), places.take(rows))
             return replace(piece.part(piece.first + rows.start, piece.first + rows.stop), raw=raw)
 
-        pieces, failed = attempt(run, piece.rows, go_on=True)
-        for row, failure in failed.items():
+        pieces, failed = attempt(run, piece.rows, go_on=self.tolerant)
+        for row, failure in failed.items() if self.tolerant else [min(failed.items())]:
             failure.row = row
             pieces.append(
                 self._damaged(piece.part(piece.first + row, piece.first + row + 1), places.locate(failure))

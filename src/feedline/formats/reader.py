@@ -13,9 +13,10 @@ from feedline.core import tree
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError, FeedlineError
 from feedline.core.failures import Partial, survivors
-from feedline.core.spec import Spec, as_specs
+from feedline.core.spec import Spec
 from feedline.formats.columns import Wanted
 from feedline.formats.format import Block, Columns, Format, offers, part_of
+from feedline.formats.selection import Leaf, Selection
 from feedline.formats.table import Damage, Table
 from feedline.storage import faults
 from feedline.storage.file import File
@@ -40,21 +41,24 @@ class Gathering(Format, abc.ABC):
 
 
 class Reader:
-    def __init__(self, format: Any, files: Sequence[File]) -> None:
-        self.has_table = offers(format, "blocks") and offers(format, "read")
-        if not offers(format, "spec") or not (self.has_table or offers(format, "scan")):
+    def __init__(self, format: Any, files: Sequence[File], features: Any = None) -> None:
+        if not offers(format, "spec") or not (_has_table(format) or offers(format, "scan")):
             raise ArgumentError(
                 f"{format!r} is not a format: it needs the methods spec, and either blocks and read, or scan."
             )
-        self.format = format
+        selection = Selection(features)
+        self.format = part_of(format, "for_features")(selection.features) if selection.features else format
         with self.guarding(files[0]):
-            self.format = part_of(format, "for_files")(files)
-        self.spec, self.class_names = self._describe([file for file in files if file.size] or files)
-        self._leaves = dict(enumerate(zip(tree.names(self.spec), tree.leaves(self.spec), strict=True)))
+            self.format = part_of(self.format, "for_files")(files)
+        self.has_table = _has_table(self.format)
+        found, self.class_names = self._describe([file for file in files if file.size] or files)
+        element = selection.applied(found)
+        self.spec = tree.map_leaves(lambda leaf: leaf.spec, element)
+        self.leaves: list[Leaf] = tree.leaves(element)
         self._stored: dict[frozenset[int], Wanted] = {}
 
     def wanted(self, leaves: Collection[int]) -> Wanted:
-        return Wanted({leaf: self._leaves[leaf] for leaf in sorted(leaves)})
+        return Wanted({leaf: self.leaves[leaf] for leaf in sorted(leaves)})
 
     def stored(self, leaves: Collection[int]) -> Wanted:
         """The columns of a raw chunk. Their numbers do not depend on `leaves`."""
@@ -64,12 +68,13 @@ class Reader:
 
     def _raw(self, leaves: Collection[int]) -> Wanted:
         stored = part_of(self.format, "stored")
-        numbers = {name: number for number, name in enumerate(stored(self.names(self._leaves)))}
-        specs = stored(self.names(leaves))
-        return Wanted({numbers[name]: (name, Spec(spec)) for name, spec in specs.items()})
+        numbers = {name: number for number, name in enumerate(stored(self.names(range(len(self.leaves)))))}
+        specs = {name: Spec(spec) for name, spec in stored(self.wanted(leaves).keys).items()}
+        return Wanted({numbers[name]: Leaf(name, spec, spec) for name, spec in specs.items()})
 
     def names(self, leaves: Collection[int]) -> list[str]:
-        return [self._leaves[leaf][0] for leaf in sorted(leaves)]
+        """Those of the format's columns that these leaves are made from."""
+        return list(dict.fromkeys(self.leaves[n].key for n in sorted(leaves) if self.leaves[n].found))
 
     def decoder(self, leaves: Collection[int]) -> Callable[[Chunk], Chunk]:
         if not offers(self.format, "decoder"):
@@ -82,7 +87,7 @@ class Reader:
 
         def decoded(raw: Chunk) -> Chunk:
             try:
-                given = decode({name: raw.columns[number] for number, name in stored.names.items()})
+                given = decode({leaf.key: raw.columns[number] for number, leaf in stored.leaves.items()})
                 return Chunk(wanted.checked(wanted.pick(given, raw.rows)[0]), raw.places)
             except Partial as partial:
                 failed = {row: _placed(error, raw, row) for row, error in partial.failed.items()}
@@ -180,12 +185,16 @@ class Reader:
         for file in files[:_FILES_TRIED]:
             try:
                 with self.guarding(file):
-                    return as_specs(self.format.spec(file)), part_of(self.format, "class_names")(file)
+                    return self.format.spec(file), part_of(self.format, "class_names")(file)
             except DataError as error:
                 if not error.is_damage:
                     raise
                 errors.append(error)
         raise errors[0]
+
+
+def _has_table(format: Any) -> bool:
+    return offers(format, "blocks") and offers(format, "read")
 
 
 def _placed(error: DataError, raw: Chunk, row: int) -> DataError:

@@ -31,6 +31,7 @@ class Source:
     Args:
         files: A path, folder, glob, `name@16`, `name-{00..15}` or URL, or a list of them.
         format: An `fl.Format`.
+        features: Which of its columns to give, by name or with their specs. None gives all.
         compression: `"auto"` finds it from each file's content. One of the format's, or None, insists.
         max_decompressed_bytes: The most that one compressed file may hold.
         local_copy: Whether `pieces` too reads remote files through a copy in the cache folder.
@@ -47,6 +48,7 @@ class Source:
         self,
         files: Any,
         format: Any,
+        features: Any = None,
         *,
         compression: str | None = "auto",
         max_decompressed_bytes: int = NO_LIMIT,
@@ -70,7 +72,7 @@ class Source:
         )
         is_data = part_of(format, "is_data") if hasattr(format, "suffixes") else lambda _: False
         found = [File(entry, settings) for entry in resolve(files, settings.storage_options, is_data)]
-        self.__setstate__((Reader(format, found), found, settings))
+        self.__setstate__((Reader(format, found, features), found, settings))
 
     def __getstate__(self) -> tuple[Reader, list[File], Settings]:
         return self._reader, self._files, self._settings
@@ -102,7 +104,7 @@ class Source:
     def content(self) -> Any:
         """All that the records depend on, for `core.digest`."""
         self.check_unchanged()
-        return self.paths, self.sizes, self.stamps, self.format
+        return self.paths, self.sizes, self.stamps, self.format, self._reader.leaves
 
     @property
     def is_cheap(self) -> bool:
@@ -164,11 +166,11 @@ class Source:
         file = self._files[number].serving(cancel, table.horizon(stop) if table and stop else None)
         if self._settings.local_copy and file.stored.is_remote:
             file = file.copied()
-        reader = FileReader(self._reader, file, self.paths, number, leaves)
+        reader = FileReader(self._reader, file, self.paths, number, leaves, tolerant)
         if self.has_table:
             pieces = reader.listed(self._index.table(number, tolerant, cancel), place[0])
         else:
-            pieces = reader.scanned(place[1], place[2], tolerant)
+            pieces = reader.scanned(place[1], place[2])
         for piece in between(pieces, place[0], stop, tolerant):
             file.check_wanted()
             yield piece

@@ -10,7 +10,6 @@ import numpy as np
 from feedline.core.chunk import Chunk, Places
 from feedline.core.errors import ChangedError, DataError
 from feedline.core.failures import Partial
-from feedline.core.values import empty_column
 from feedline.formats.columns import Wanted
 from feedline.formats.format import Block, offers
 from feedline.formats.index import Index, Joined
@@ -45,8 +44,7 @@ def in_groups(firsts: np.ndarray, take_from: TakeFrom, numbers: np.ndarray) -> C
 
 
 def no_rows(stored: Wanted, paths: Sequence[str]) -> Chunk:
-    columns = {number: empty_column(spec) for number, (_, spec) in stored.specs.items()}
-    return Chunk(columns, Places(paths, np.empty((0, 3), np.int64)))
+    return Chunk(stored.none(), Places(paths, np.empty((0, 3), np.int64)))
 
 
 def refusing_damage(take: Take, joined: Joined, paths: Sequence[str], tolerant: bool) -> Take:
@@ -89,9 +87,9 @@ class Rows:
             file = self._local.get(number) or self._plain(number)
             try:
                 with self.reader.guarding(file):
-                    if not stored.names:
-                        return Chunk({}, places)
-                    if offers(format, "take"):
+                    if not stored.keys:
+                        given = {}
+                    elif offers(format, "take"):
                         given = format.take(file, rows, names)
                     else:
                         entries = joined.of_file(number)

@@ -110,7 +110,7 @@ def cached(kind):
     """The indexes or the copies in the cache folder."""
     return sorted(
         Path(os.environ["FEEDLINE_CACHE"]).glob(
-            {"index": "index-v2/*.index", "copy": "copies-v2/*/*.whole"}[kind]
+            {"index": "index-v2/*.index", "copy": "copies-v2/*/*.whole", "decoded": "decoded-*/*"}[kind]
         )
     )
 
