@@ -1,5 +1,6 @@
 """Stages that only choose which slots come, and when."""
 
+import functools
 import gc
 import weakref
 from collections.abc import Iterator, Sequence
@@ -202,12 +203,12 @@ class Repeat(Stage):
         may_differ = demand.lane or any(stage.varies for stage in self.walk())
         for number in range(cursor.get("pass", 0), ENDLESS if self._passes is None else self._passes):
             asked = self._of_pass(demand, number).but(saved=saved)
-            reader, start, own = self.input.rows(asked), 0, self._cursor(row, number)
+            reader, start = self.input.rows(asked), cursor.get("used", 0) if saved else 0
             while True:
                 start = max(start, want.first - row)
                 if (end := reader.reach(start, start + want.rows)) <= start:
                     break
-                restart = _within(reader.restarts(), row, own)
+                restart = functools.partial(self._restart, reader.restarts(), row, number)
                 yield Segment(row + start, reader.later(Request.over(range(start, end), asked.lap)), restart)
                 start = end
             empty, row, saved = 0 if reader.count or saved else empty + 1, row + reader.count, {}
@@ -226,9 +227,8 @@ class Repeat(Stage):
     def _pass(self, position: int, count: int) -> int:
         return position // count if count else 0
 
-    def _cursor(self, row: int, number: int) -> Cursors:
-        return {self.named(): {"is": self.sources_signature, "row": row, "pass": number}}
+    def _cursor(self, row: int, number: int, **more: int) -> Cursors:
+        return {self.named(): {"is": self.sources_signature, "row": row, "pass": number, **more}}
 
-
-def _within(restart: Restart, first: int, own: Cursors) -> Restart:
-    return lambda position: {**restart(position - first), **own}
+    def _restart(self, inner: Restart, first: int, number: int, row: int) -> Cursors:
+        return {**inner(row - first), **self._cursor(first, number, used=row - first)}

@@ -103,6 +103,8 @@ class EvenUnbatch(Unbatch):
     def read(self, demand: Demand, *inputs: Reader) -> Read:
         read_parents, everything = super().read(demand, *inputs), Wish(demand.leaves, final=True)
 
+        making = threading.Lock()
+
         @functools.lru_cache(_PARENTS_KEPT)
         def shared(position: int, lap: int) -> Part:
             """Tasks that meet inside a parent share it. Otherwise each would compute all of it again."""
@@ -128,10 +130,11 @@ class EvenUnbatch(Unbatch):
             distinct, which = _distinct(np.column_stack([parents, request.laps]))
             is_cut = np.bincount(which) < self._length
             first, last = int(is_cut[0]), len(distinct) - int(is_cut[-1] and len(distinct) > 1)
-            parts = [shared(*distinct[0].tolist())] * first
+            with making:
+                cut = [shared(*each) for each in (*distinct[:first].tolist(), *distinct[last:].tolist())]
+            parts = cut[:first]
             parts += [read_parents(Request(*distinct[first:last].T.copy()))] if first < last else []
-            parts += [shared(*distinct[-1].tolist())] if last < len(distinct) else []
-            work = functools.partial(entries, Part.joining(parts))
+            work = functools.partial(entries, Part.joining(parts + cut[first:]))
             return Part(work, request.at(which * self._length + inside))
 
         return read
