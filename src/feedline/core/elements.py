@@ -1,21 +1,25 @@
 """Whole elements (trees of users' values) to and from columns."""
 
+import contextlib
+import copy
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
 
 from feedline.core import tree
+from feedline.core.arrays import as_array
 from feedline.core.check import check_sizes
 from feedline.core.chunk import Chunk
 from feedline.core.column import Column
 from feedline.core.errors import FeedlineError, GuardError
-from feedline.core.ragged import to_values
+from feedline.core.ragged import Ragged, to_values
 from feedline.core.tree import Tree
 from feedline.core.values import common_spec, spec_of, to_column
 
 OBSERVED = 16  # How many elements a spec is taken from.
+_IMMUTABLE = {bool, int, float, complex, bytes, str}
 
 
 def to_columns(elements: Sequence[Tree], spec: Tree, advice: str = "") -> dict[int, Column]:
@@ -24,7 +28,7 @@ def to_columns(elements: Sequence[Tree], spec: Tree, advice: str = "") -> dict[i
     rows = []
     for row, element in enumerate(elements):
         try:
-            rows.append(structure.flatten_up_to(element))
+            rows.append(_leaves_like(structure, element))
         except ValueError:
             raise GuardError(f"expected {spec}, but got {_outline(element)}.", advice, row=row) from None
     columns = {}
@@ -54,7 +58,7 @@ def observed_spec(elements: Iterable[Tree]) -> Tree | None:
     spec = None
     try:
         for element in elements:
-            seen.append(element)
+            seen.append(snapshot(element))
             spec = tree.map_leaves(lambda *values: common_spec(values), *seen)
             if len(seen) == OBSERVED:
                 break
@@ -68,9 +72,32 @@ def snapshot(element: Tree) -> Tree:
     """The element as it is now. The user's code may fill the same buffer again for its next one."""
     if type(element) is dict:  # The usual case, at a fraction of the cost of `map_leaves`.
         return {key: snapshot(value) for key, value in element.items()}
-    if isinstance(element, (dict, tuple)):
-        return tree.map_leaves(snapshot, element)
-    return element.copy() if isinstance(element, (np.ndarray, list, bytearray)) else element
+    if type(element) in _IMMUTABLE or type(element) is np.ndarray:
+        return _copied(element)
+    return tree.map_leaves(_copied, element)
+
+
+def _leaves_like(structure: tree.Structure, element: Tree) -> list[Any]:
+    try:
+        return structure.flatten_up_to(element)
+    except ValueError:  # Most elements are plain already, and looking through each would cost more.
+        return structure.flatten_up_to(tree.plain(element))
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in _IMMUTABLE or isinstance(value, np.generic | bytes | str | Ragged):
+        return value
+    if isinstance(value, np.ndarray):
+        return copy.deepcopy(value) if value.dtype.hasobject else value.copy()
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, tuple | MutableSequence):
+        return list(value) if set(map(type, value)) <= _IMMUTABLE else list(map(_copied, value))
+    with contextlib.suppress(Exception):  # `to_columns` will say what is wrong, and of which element.
+        # A deep copy of a torch tensor would take all of the one that it is a row of.
+        array = as_array(value) if hasattr(value, "dtype") else None
+        return copy.deepcopy(value) if array is None else array.copy()
+    return value
 
 
 def _outline(element: Any) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 
 from feedline.core.column import Column, DenseColumn, entries, trim_items
 from feedline.core.errors import ArgumentError, public
+from feedline.core.fitting import Fitted, common_spec, to_column
 from feedline.core.spec import BYTES, Spec
 
 
-class Ragged(Sequence[Any]):
+class Ragged(Fitted, Sequence[Any]):
     """Arrays of one dtype and rank whose shapes differ. It indexes like a list of them.
 
     `Ragged([[1, 2, 3], [4]])` makes one. `ragged_batch` and nested features give them.
@@ -21,12 +22,10 @@ class Ragged(Sequence[Any]):
 
     @public
     def __init__(self, rows: Sequence[Any]) -> None:
-        from feedline.core.values import common_spec, to_column  # They in turn accept `Ragged` values.
-
         if not np.iterable(rows):
             raise ArgumentError(f"Ragged takes a list of arrays, not {rows!r}.")
-        self.row_spec: Spec = common_spec(rows)
-        self.column: Column = to_column(rows, self.row_spec)
+        self.row_spec = common_spec(rows)
+        self.column = to_column(rows, self.row_spec)
 
     @classmethod
     def wrap(cls, column: Column, row_spec: Spec) -> "Ragged":

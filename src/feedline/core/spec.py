@@ -26,7 +26,8 @@ VARIES = _Varies("*")  # An axis whose size differs from row to row within one e
 Scope: TypeAlias = dict[str, Dim]  # The names of one declaration: there, the same name is the same Dim.
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = ["bytes", "bool", *_INTEGERS, "float16", "float32", "float64", "complex64", "complex128"]
+_FLOATS = ["bfloat16", "float16", "float32", "float64"]
+_DTYPES = ["bytes", "bool", *_INTEGERS, *_FLOATS, "complex64", "complex128"]
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _OPERATORS |= {ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod}
 
@@ -128,6 +129,8 @@ def as_specs(specs: tree.Tree) -> tree.Tree:
 
 def as_dtype(dtype: Any) -> np.dtype:
     """A supported dtype, from NumPy's spellings or `bytes`."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return _bfloat16()
     try:
         found = np.dtype(dtype)
     except (TypeError, ValueError):
@@ -157,6 +160,14 @@ def as_size(size: Any, scope: Scope) -> Size:
     if isinstance(size, int) and size == -1:
         raise ArgumentError("a dimension cannot be -1.", "Write ? or a name for a size that is unknown.")
     return arguments.integer("a dimension", size)
+
+
+def _bfloat16() -> np.dtype:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise ArgumentError("bfloat16 needs ml_dtypes.", "Install it: pip install ml_dtypes") from None
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def _split(text: Any) -> tuple[str, list[str]]:

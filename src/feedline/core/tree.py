@@ -1,6 +1,6 @@
-"""Elements are trees: dicts, tuples and named tuples, with arrays or specs as leaves."""
+"""Elements are trees: mappings, tuples and named tuples, with arrays or specs as leaves."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import optree
@@ -14,9 +14,19 @@ def _is_leaf(node: Any) -> bool:
     return not isinstance(node, dict | tuple)
 
 
+def plain(tree: Tree) -> Tree:
+    """`tree`, with a dict for any other kind of mapping, such as what a tokenizer returns."""
+    if isinstance(tree, dict | Mapping) and (type(tree) is dict or optree.tree_is_leaf(tree)):
+        return {key: plain(value) for key, value in tree.items()}
+    if _is_leaf(tree) or optree.tree_is_leaf(tree):
+        return tree
+    children, structure = optree.tree_flatten(tree, lambda node: node is not tree, none_is_leaf=True)
+    return structure.unflatten(map(plain, children))
+
+
 def flatten(tree: Tree) -> tuple[list[Any], Structure]:
     """The leaves, with dict keys in sorted order, and the structure that `unflatten`s them."""
-    return optree.tree_flatten(tree, _is_leaf, none_is_leaf=True)
+    return optree.tree_flatten(plain(tree), _is_leaf, none_is_leaf=True)
 
 
 def leaves(tree: Tree) -> list[Any]:
@@ -29,7 +39,7 @@ def like(tree: Tree, values: Iterable[Any]) -> Tree:
 
 
 def map_leaves(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
-    return optree.tree_map(fn, tree, *others, is_leaf=_is_leaf, none_is_leaf=True)
+    return optree.tree_map(fn, *map(plain, (tree, *others)), is_leaf=_is_leaf, none_is_leaf=True)
 
 
 def names(tree: Tree) -> list[str]:
