@@ -1,14 +1,25 @@
+import itertools
 import pickle
 import random
+import sys
+import unittest.mock
 from collections import namedtuple
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.core.column import DenseColumn
+from feedline.graph.function import Graph
+from feedline.graph.op import Op
+from feedline.graph.trace import apply
+from feedline.ops.fusion import optimized
+from feedline.ops.numpy.ufuncs import Cast
 
 Pair = namedtuple("Pair", "image label")
 RNG = np.random.default_rng(0)
+SET_PROFILE = sys.setprofile
 
 
 def dataset():
@@ -81,6 +92,76 @@ def test_equal_calls_are_merged_but_draws_and_near_misses_are_not():
         np.inf,
         -np.inf,
     )
+
+
+STEPS = {
+    "arithmetic": lambda x, y: x + y,
+    "moves": lambda x, y: np.pad(x, 1)[1:-1][::-1],
+    "sizes that nest": lambda x, y: np.concatenate([x[: x.shape[0] // 2], x[x.shape[0] // 2 :]]),
+    "views": lambda x, y: x.reshape(-1, 1)[:, 0],
+    "writes": lambda x, y: x.__setitem__(0, y[1]) or x,
+    "branches": lambda x, y: fl.cond(y[0] > 0, lambda: x + 1, lambda: x),
+}
+
+
+def calls_to_build_pickle_and_run(step, count):
+    def fn(ex):
+        x = ex["image"].copy()
+        for _ in range(count):
+            x = STEPS[step](x, ex["image"])
+        x[-1] = x.shape[0]
+        return x
+
+    calls = itertools.count()
+    with unittest.mock.patch("sys.setprofile"):  # Tracing would set this one aside.
+        SET_PROFILE(lambda *_: next(calls))
+        try:
+            graph = pickle.loads(pickle.dumps(Graph.identity(dataset().spec).then(fn, "keys")))
+            (column,) = optimized(graph.whole).run(1, [DenseColumn(np.array([[1, 2]]))])
+        finally:
+            SET_PROFILE(None)
+    assert column.row(0).tolist() == fn({"image": np.array([1, 2])}).tolist()
+    return next(calls)
+
+
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [
+        ("arithmetic", 100),
+        *(pytest.param(step, 50 if "nest" in step else 300, marks=pytest.mark.slow) for step in STEPS),
+    ],
+)
+def test_work_grows_as_the_program_does(step, count):
+    calls_to_build_pickle_and_run(step, 3)  # Kernels compile.
+    assert calls_to_build_pickle_and_run(step, 4 * count) < 4.4 * calls_to_build_pickle_and_run(step, count)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        lambda node: replace(node, op=Cast(np.dtype("int8"))),
+        lambda node: replace(node, spec=fl.Spec("int8[]")),
+    ],
+)
+def test_a_rewrite_cannot_change_a_spec(wrong):
+    def rule(node, is_shared):
+        return wrong(node) if node.op == Cast(np.dtype("float32")) and node.spec == "float32[]" else None
+
+    graph = Graph.identity(fl.Spec("int64[]")).then(lambda x: x.astype("float32"), "keys")
+    with pytest.raises(fl.FeedlineError, match=r"the rewrite rule turned float32\[\] into int8\[\]"):
+        graph.whole.rewritten([rule])
+
+
+def test_an_op_cannot_give_another_dtype_than_its_spec():
+    class Liar(Op):
+        def infer(self, x):
+            return x.spec
+
+        def compute(self, x):
+            return x.astype("uint8")
+
+    with pytest.raises(fl.FeedlineError, match=r"Liar gave uint8 of rank 0 for int64\[\]"):
+        list(fl.range(3).map(lambda x: apply(Liar(), x)))
 
 
 def test_a_long_program_runs_and_pickles():

@@ -8,10 +8,6 @@ import feedline as fl
 from tests.ops.mapping import assert_like_numpy, ragged, spec_of
 
 
-def assign(x):
-    x[0] = 1
-
-
 @pytest.mark.parametrize(
     ("fn", "message"),
     [
@@ -25,12 +21,13 @@ def assign(x):
         (lambda x: list(x[0]), "is a scalar"),
         (lambda x: x.sum(dim=0), r"this call of np\.sum.*'dim'"),
         (lambda x: x.tolist(), r"x\.tolist\(\)"),
-        (assign, r"cannot assign.*np\.where"),
-        (lambda x: x.sort(), r"x = np\.sort\(x\)"),
+        (lambda x: x[0] in {1, 2}, r"a set or a dict.*np\.isin"),
+        (lambda x: {3: 1}.get(x.shape[0], 0), r"a set or a dict.*fl\.take"),
+        (lambda x: f"class {x[0]}".encode(), "an f-string gave"),
         (np.histogram, r"np\.histogram is not traced.*map_python"),
         (np.add.reduce, r"np\.add\.reduce is not traced"),
         (lambda x: np.sum(x, where=x > 0), r"this call of np\.sum is not traced.*'where'"),
-        (lambda x: np.exp(x, where=True), r"this call of np\.exp is not traced"),
+        (lambda x: np.exp(x, order="F"), r"this call of np\.exp is not traced"),
         (lambda x: np.add(x, 1, out=np.zeros(3)), "cannot be written into an array"),
     ],
 )

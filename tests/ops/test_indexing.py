@@ -43,11 +43,11 @@ def window(x, start):
         (lambda x: window(x, fl.random.integers(91)), "int64[100]", "10"),
         (lambda x: window(x, 10 * fl.random.integers(10)), "int64[100]", "10"),
         (lambda x: window(x, fl.random.integers(x.shape[0] - 9)), "int64[n]", "10"),
-        (lambda x: window(x, fl.random.integers(92)), "int64[100]", "?"),
-        (lambda x: window(x, fl.random.integers(-1, 5)), "int64[100]", "?"),
-        (lambda x: window(x, x[0]), "int64[100]", "?"),
+        (lambda x: window(x, fl.random.integers(92)), "int64[100]", "10"),
+        (lambda x: window(x, fl.random.integers(-1, 5)), "int64[100]", "10"),
+        (lambda x: window(x, x[0]), "int64[100]", "10"),
         (lambda x: window(x, x[0] % 50), "int64[100]", "10"),
-        (lambda x: window(x, fl.random.integers(250).astype("uint8")), "int64[900]", "?"),
+        (lambda x: window(x, fl.random.integers(250).astype("uint8")), "int64[900]", "10"),
     ],
 )
 def test_sizes_are_as_telling_as_can_be_proved(fn, spec, expected):
@@ -96,3 +96,31 @@ def test_mistakes_are_found_when_built(index, message):
 def test_an_index_out_of_range_names_its_record():
     rows = ragged("int64", [3, 4, 2])
     assert guard_error(lambda x: x[-3], "int64[n]", rows, "index -3 is out of range .* length 2").record == 2
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32"])
+@pytest.mark.parametrize(
+    ("fn", "size"),
+    [
+        (lambda x, i: x[i : i + 3], "3"),
+        (lambda x, i: x[i - 1 : i + 4 : 2], "3"),
+        (lambda x, i: x[2 * i : 2 * (i + 1)], "2"),
+        (lambda x, i: x[i : i + x.shape[0] // 2], "n // 2"),
+    ],
+)
+def test_a_slice_has_the_size_that_it_is_written_with(fn, size, dtype):
+    specs, number = ("int64[n]", f"{dtype}[]"), np.dtype(dtype).type
+    rows = [(np.arange(6), number(1)), (np.arange(9), number(3))]
+    assert spec_of(fn, *specs) == f"int64[{size}]"
+    assert_like_numpy(fn, specs, rows)
+    short = [*rows, (np.arange(4), number(3))]
+    assert guard_error(fn, specs, short, r"(?s)leaves axis 0, of length 4.*x\[i:\]\[:8\]").record == 2
+    assert_like_numpy(lambda x, i: x[i:][:3], specs, short)
+
+
+def test_a_crop_that_allows_for_short_rows_still_does():
+    def crop(x):
+        start = fl.random.integers(np.maximum(x.shape[0] - 8, 0) + 1)
+        return x[start : start + 8]
+
+    assert [len(x) for x in mapped(crop, "int64[n]", [np.arange(3), np.arange(20)])] == [3, 8]

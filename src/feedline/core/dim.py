@@ -14,6 +14,7 @@ from feedline.core.errors import ShapeError
 from feedline.core.origin import Origin
 
 _STEPS: dict[str, np.ufunc] = {"//": np.floor_divide, "%": np.remainder, "min": np.minimum, "max": np.maximum}
+_MOST_ATOMS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +158,11 @@ def maximum(a: Size, b: Size) -> Size:
     return b if high <= 0 else a if low >= 0 else _from_terms({(Derived("max", a, b),): 1})
 
 
+def is_unwieldy(size: Size) -> bool:
+    """Whether it is so long that reasoning with it would cost more than it tells."""
+    return isinstance(size, Dim) and next(itertools.islice(_atoms(size), _MOST_ATOMS, None), None) is not None
+
+
 def bounds(size: Size) -> tuple[float, float]:
     """A range that surely holds `size`."""
     low = high = 0.0
@@ -212,11 +218,7 @@ def linear(size: Size) -> tuple[Symbol, int, int] | None:
 
 def symbols(size: Size) -> Iterator[Symbol]:
     """The unknowns that `size` is made of."""
-    for atom in itertools.chain.from_iterable(_terms(size)):
-        if isinstance(atom, Symbol):
-            yield atom
-        else:
-            yield from itertools.chain(symbols(atom.left), symbols(atom.right))
+    return (atom for atom in _atoms(size) if isinstance(atom, Symbol))
 
 
 def evaluate(size: Size, values: Mapping[Symbol, Any]) -> Any:
@@ -228,6 +230,13 @@ def evaluate(size: Size, values: Mapping[Symbol, Any]) -> Any:
         return _STEPS[atom.op](evaluate(atom.left, values), evaluate(atom.right, values))
 
     return sum(factor * math.prod(map(value, atoms)) for atoms, factor in _terms(size).items())
+
+
+def _atoms(size: Size) -> Iterator[Atom]:
+    for atom in itertools.chain.from_iterable(_terms(size)):
+        yield atom
+        if isinstance(atom, Derived):
+            yield from itertools.chain(_atoms(atom.left), _atoms(atom.right))
 
 
 def _vagueness(size: Size) -> tuple[int, int, str, int]:

@@ -16,7 +16,7 @@ def _is_leaf(node: Any) -> bool:
 
 def plain(tree: Tree) -> Tree:
     """`tree`, with a dict for any other kind of mapping, such as what a tokenizer returns."""
-    if isinstance(tree, dict | Mapping) and (type(tree) is dict or optree.tree_is_leaf(tree)):
+    if type(tree) is dict or (optree.tree_is_leaf(tree) and isinstance(tree, Mapping)):
         return {key: plain(value) for key, value in tree.items()}
     if _is_leaf(tree) or optree.tree_is_leaf(tree):
         return tree

@@ -2,19 +2,22 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from feedline.core import tree
+from feedline.core.digest import digest
 from feedline.core.errors import ArgumentError, FeedlineError, ShapeError, TraceError, public
-from feedline.core.origin import Origin, in_library
+from feedline.core.origin import Origin
 from feedline.core.spec import Spec
 from feedline.core.text import did_you_mean, listing
 from feedline.core.tree import Tree
-from feedline.graph.node import Input, Node
+from feedline.graph.dispatch import ESCAPE, STAND_IN
+from feedline.graph.memory import Memory
+from feedline.graph.node import Constant, Input, Node
 from feedline.graph.program import Program
-from feedline.graph.purity import without_hidden_randomness
+from feedline.graph.purity import is_users, without_hidden_randomness
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import Trace, as_tensor, tracing
 
@@ -46,10 +49,10 @@ class Graph:
     def then(self, fn: Callable[[Any], Any], key_slot: Hashable, verb: str = "map") -> "Graph":
         """This graph followed by `fn`, whose random keys come from the input `key_slot`."""
         check_callable(fn, verb, self.spec)
-        return without_hidden_randomness(fn, lambda: self._traced(fn, key_slot, verb))
+        return without_hidden_randomness(lambda: self._traced(fn, key_slot, verb), Graph._outline)
 
     def _traced(self, fn: Callable[[Any], Any], key_slot: Hashable, verb: str) -> "Graph":
-        element = _rebuilt(tree.map_leaves(Tensor, self.results), Features)
+        element = _rebuilt(tree.map_leaves(lambda node: Tensor(Memory(node, True)), self.results), Features)
         key = Tensor(Node(Input(key_slot), (), Spec("uint64", ()), Origin.here()))
         real = None if self.real is None else Tensor(self.real)
         with tracing(Trace(key, list(self.whole.guards), real=real)) as trace:
@@ -57,14 +60,28 @@ class Graph:
                 returned = fn(element)
             except Exception as error:
                 if isinstance(error, FeedlineError):
+                    if isinstance(error, TraceError):  # Not the line of SciPy's at which it gave up.
+                        error.origin = _users_line(error) or error.origin
                     raise
-                if "Tensor" in str(error) or "TracedDim" in str(error):
+                if any(word in str(error) for word in ("Tensor", "TracedDim", "not a numpy array")):
                     raise _not_an_array(error) from None
                 error.add_note(f"{verb} called its function with stand-ins for one element: {self.spec}")
                 raise
             results = tree.map_leaves(lambda leaf: leaf.node, as_results(returned, verb))
         whole = Program(tree.leaves(results), trace.guards)
         return Graph(whole, results, tuple(trace.calls), trace.draws, self.real)
+
+    def _outline(self) -> str:
+        """A digest of what it computes. What the user's functions in it refer to may change meanwhile."""
+        numbers = {node: number for number, node in enumerate(self.whole.nodes)}
+        steps = [
+            (
+                node.op if isinstance(node.op, Constant | Input) else type(node.op),
+                [numbers[each] for each in node.inputs],
+            )
+            for node in numbers
+        ]
+        return digest([self.calls, steps, [numbers[node] for node in self.whole.outputs]])
 
     def program(self, leaves: list[int]) -> Program:
         """What it takes to compute those leaves of the result."""
@@ -134,7 +151,7 @@ def as_results(returned: Any, verb: str) -> Tree:
 
 
 def _rebuilt(node: Tree, mapping: type) -> Tree:
-    if isinstance(node, dict):
+    if isinstance(node, Mapping):
         return mapping({key: _rebuilt(value, mapping) for key, value in node.items()})
     if isinstance(node, tuple):
         return getattr(node, "_make", tuple)(_rebuilt(value, mapping) for value in node)
@@ -144,11 +161,6 @@ def _rebuilt(node: Tree, mapping: type) -> Tree:
 def _result(leaf: Any, verb: str) -> Tensor:
     if leaf is None:
         raise TraceError(f"the function given to {verb} returned None.", "Return the new element.")
-    if isinstance(leaf, str) and "Tensor(" in leaf:
-        raise TraceError(
-            f"str(x) or an f-string gave {leaf!r}, as a traced tensor has no value to write.",
-            "Make text on real arrays: ds.map_python(fn)",
-        )
     try:
         return as_tensor(leaf)
     except ShapeError as error:
@@ -159,14 +171,15 @@ def _result(leaf: Any, verb: str) -> Tensor:
 
 def _not_an_array(error: Exception) -> TraceError:
     """For what Python or NumPy raises on meeting a traced tensor where it wants a real value."""
-    frame, line = max(
-        reversed(list(traceback.walk_tb(error.__traceback__))), key=lambda at: not in_library(at[0])
-    )
     return TraceError(
         f"this does not work on a traced tensor, which has no value yet ({type(error).__name__}: {error}).",
         "Bytes to numbers:  fl.decode_raw(x, dtype), fl.image.decode(x)\n"
         "Look up a table:   fl.take(table, index), fl.lookup(x, vocabulary)\n"
-        "Change the dtype:  x.astype('float32')\n"
-        "Or run plain Python on real arrays: ds.map_python(fn)",
-        origin=Origin.at(frame.f_code.co_filename, line),
+        f"For NumPy's own:   {STAND_IN}\n{ESCAPE}",
+        origin=_users_line(error),
     ).with_traceback(error.__traceback__)
+
+
+def _users_line(error: Exception) -> Origin | None:
+    lines = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame)]
+    return Origin.at(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else None

@@ -1,13 +1,14 @@
 """The one node type of a traced graph, and the ops that stand at a graph's edges."""
 
 import itertools
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
 from feedline.core.column import Column, DenseColumn
-from feedline.core.dim import Size
+from feedline.core.dim import Dim, Size
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec
 from feedline.graph.op import Op
@@ -15,8 +16,14 @@ from feedline.graph.op import Op
 next_serial = itertools.count().__next__
 
 
-@dataclass(eq=False, repr=False, slots=True)
-class Node:
+class _Remembered:
+    """What tracing has worked out about a node. It is no field, so copies, pickles and digests lack it."""
+
+    lengths: "dict[Dim, Node] | None" = None  # See `graph.lengths`. A scalar has the sizes that it is itself.
+
+
+@dataclass(eq=False, repr=False)
+class Node(_Remembered):
     """An op applied to other nodes. `dataclasses.replace` makes the variants that rewrites need."""
 
     op: Op
@@ -26,6 +33,9 @@ class Node:
     feature: str | None = None  # The feature that its value mainly comes from, for messages.
     size: Size | None = None  # For an integer scalar that is used as a size, the size that it stands for.
     serial: int = field(default_factory=next_serial)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Node, tuple(getattr(self, each.name) for each in fields(self))
 
     @property
     def value(self) -> np.ndarray | None:
@@ -63,3 +73,17 @@ class Pick(Op):
 
     def run(self, results: tuple[Column, ...]) -> Column:
         return results[self.index]
+
+
+def in_order(roots: Sequence[Node], inputs_of: Callable[[Node], Sequence[Node]]) -> list[Node]:
+    """The nodes that `roots` need, each after its inputs."""
+    ordered: dict[Node, None] = {}
+    stack = [*reversed(roots)]
+    while stack:
+        if stack[-1] not in ordered and (
+            waiting := [each for each in inputs_of(stack[-1]) if each not in ordered]
+        ):
+            stack += reversed(waiting)
+        else:
+            ordered[stack.pop()] = None
+    return list(ordered)

@@ -1,16 +1,12 @@
 """What an op is: a shape rule and an implementation on columns, side by side."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from feedline.core.column import Column, DenseColumn, concatenate, share_items
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
-
-if TYPE_CHECKING:
-    from feedline.graph.node import Node
-    from feedline.graph.tensor import Tensor
 
 
 class Op:
@@ -27,6 +23,8 @@ class Op:
     sizes_from: ClassVar[int | None] = None
     # Set on a cast: a size that is read through it keeps its feature's name.
     keeps_value: ClassVar[bool] = False
+    # Whether the same inputs give the same result, so that it may be computed ahead, or once for two calls.
+    is_pure: ClassVar[bool] = True
 
     def infer(self, *inputs: Any, **_: Any) -> Spec | tuple[Spec, ...]:
         """The shape rule: one element's result, given the input `Node`s. Raises `ShapeError`."""
@@ -46,15 +44,18 @@ class Op:
         if not varying:
             arrays = [column.dense().values for column in data]
             return DenseColumn(self.compute(*arrays, *(int(size[0]) for size in sizes)), items)
-        groups = _groups(np.column_stack(varying))
+        groups = row_groups(np.column_stack(varying))
         results = [DenseColumn(self._compute_rows(rows, data, sizes), items) for rows in groups]
         return concatenate(results).take(np.concatenate(groups).argsort())
 
-    def lengths(self, node: "Node") -> dict[int, "Tensor"]:
-        """The result's sizes, by axis, that can be had without it. `x.shape` then stops no fusion."""
+    def lengths(self, node: Any) -> dict[int, Any]:
+        """`Tensor`s for those sizes of the result's `Node`, by axis, that only the op knows how to foresee.
+
+        Sizes that its inputs have, stand for or add up to are found without this. See `graph.lengths`.
+        """
         return {}
 
-    def describe(self, node: "Node") -> str | None:
+    def describe(self, node: Any) -> str | None:
         """For a fused op, what `explain` says of it."""
         return None
 
@@ -67,7 +68,7 @@ class Op:
             raise
 
 
-def _groups(keys: np.ndarray) -> list[np.ndarray]:
+def row_groups(keys: np.ndarray) -> list[np.ndarray]:
     """The numbers of the rows that have each distinct key."""
     order = np.lexsort(keys.T)
     return np.split(order, np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,18 @@ from feedline.core import arguments, dim
 from feedline.core.column import Column, DenseColumn
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ArgumentError, GuardError, ShapeError, TraceError, public
+from feedline.core.origin import in_library
 from feedline.core.spec import VARIES, Spec
+from feedline.graph.lengths import Length, lengths
 from feedline.graph.node import Input, Node
 from feedline.graph.op import Op
-from feedline.graph.tensor import Operand, Tensor
-from feedline.graph.trace import apply, as_tensor, implements, is_tracing
+from feedline.graph.operand import Operand, as_key
+from feedline.graph.tensor import Tensor
+from feedline.graph.trace import apply, as_tensor, current, implements, is_tracing, view
 
-_SYMBOLIC: dict[np.ufunc, Callable[..., Size]] = {
+__all__ = ["CheckSize", "Expect", "Length", "TracedDim", "as_dim", "as_size", "expect"]
+
+SYMBOLIC: dict[np.ufunc, Callable[..., Size]] = {
     np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.negative: operator.neg,
     np.floor_divide: operator.floordiv, np.remainder: operator.mod,
     np.minimum: dim.minimum, np.maximum: dim.maximum,
@@ -26,13 +32,18 @@ _SYMBOLIC: dict[np.ufunc, Callable[..., Size]] = {
 
 
 class TracedDim(Operand, Dim):
-    """An entry of a traced tensor's `shape`. It does arithmetic as a Python int does."""
+    """An entry of a traced tensor's `shape`. It does arithmetic as a Python int does, if it is `weak`."""
 
-    __slots__ = ("tensor",)
+    __slots__ = ("tensor", "weak")
 
-    def __init__(self, size: Dim, tensor: Tensor) -> None:
-        self.terms = size.terms
-        self.tensor = Tensor(tensor.node, weak=True)
+    def __init__(self, size: Dim, tensor: Tensor, weak: bool = True) -> None:
+        self.terms, self.weak = size.terms, weak
+        self.tensor = Tensor(tensor.node, weak)
+        if is_tracing():
+            current().sizes.setdefault(self.plain(), tensor.node)
+
+    def as_number(self) -> "TracedDim":
+        return TracedDim(self, self.tensor)
 
     def plain(self) -> Dim:
         size = Dim.__add__(self, 0)
@@ -42,16 +53,17 @@ class TracedDim(Operand, Dim):
     @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         sizes = [each.plain() if isinstance(each, Dim) else each for each in inputs]
-        if all(isinstance(size, int | np.integer | Dim) for size in sizes):
+        if method == "__call__" and not kwargs and all(map(_is_exact, sizes)):
             if ufunc in (np.equal, np.not_equal):
                 known = dim.equal(*sizes) if is_tracing() else sizes[0] == sizes[1]
                 if known is not None:
                     return known == (ufunc is np.equal)
-            elif ufunc in _SYMBOLIC:
-                size = _SYMBOLIC[ufunc](*sizes)
+            elif ufunc in SYMBOLIC:
+                size = SYMBOLIC[ufunc](*sizes)
                 if not (isinstance(size, Dim) and is_tracing()):
-                    return size
-                return TracedDim(size, ufunc(*(as_tensor(each) for each in inputs)))
+                    return size if isinstance(size, Dim) else np.int64(size)
+                value = ufunc(*(as_tensor(each) for each in inputs))
+                return value if dim.is_unwieldy(size) else TracedDim(size, value, weak=False)
         elif ufunc in (np.equal, np.not_equal) and any(size is None for size in sizes):
             return ufunc is np.not_equal
         return Operand.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)
@@ -62,20 +74,34 @@ class TracedDim(Operand, Dim):
     def __index__(self) -> int:
         return operator.index(self.tensor)
 
+    def __int__(self) -> int:
+        raise TraceError(
+            f"int(x) needs the value of the size {self}, but map runs before any record is read.",
+            "Leave it out: a size works as an int does, in arithmetic, slices and shapes.",
+        )
+
+    def __round__(self, ndigits: int = 0) -> Any:
+        return self if ndigits >= 0 else round(self.tensor, ndigits)
+
+    def __floor__(self) -> "TracedDim":
+        return self.as_number()
+
+    __ceil__ = __trunc__ = __floor__
+
+    def __copy__(self, memo: Any = None) -> "TracedDim":
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __getattr__(self, name: str) -> Any:
+        """A NumPy integer has an array's methods."""
+        has_it = not name.startswith("_") and hasattr(np.ndarray, name) and not self.weak
+        return getattr(self.tensor, name) if has_it else super().__getattr__(name)
+
     def __hash__(self) -> int:
+        if is_tracing() and not in_library(sys._getframe(1)):
+            raise as_key()
         return Dim.__hash__(self)
-
-
-@dataclass(frozen=True)
-class Length(Op):
-    axis: int
-    takes = "anything"
-
-    def infer(self, x: Node) -> Spec:
-        return Spec("int64", ())
-
-    def run(self, x: Column) -> Column:
-        return DenseColumn(np.ascontiguousarray(x.shapes[:, self.axis]))
 
 
 @dataclass(frozen=True)
@@ -141,6 +167,8 @@ def as_size(value: Any, name: str = "a size", minimum: int = 0) -> Tensor:
     size = value.plain() if isinstance(value, Dim) else _size_named(tensor.node)
     checked = apply(CheckSize(name if "?" in str(size) else f"{name} ({size})", minimum), tensor)
     checked.node.size = size
+    if isinstance(size, Dim):
+        current().sizes.setdefault(size, checked.node)
     return checked
 
 
@@ -158,18 +186,18 @@ def expect(x: Tensor, shape: Sequence[Any], purpose: str) -> Tensor:
     """
     sizes = {axis: as_size(size) for axis, size in enumerate(shape) if size is not None}
     open_axes = tuple(axis for axis, size in sizes.items() if size.node.size != x.spec.shape[axis])
-    return apply(Expect(open_axes, purpose), x, *(sizes[axis] for axis in open_axes)) if open_axes else x
+    if not open_axes:
+        return x
+    wanted = (sizes[axis] for axis in open_axes)
+    return view(Expect(open_axes, purpose), x, *wanted, put=lambda base, values: values, is_contiguous=True)
 
 
 @implements(np.shape)
 def shape(x: Any) -> tuple[Any, ...]:
     x = as_tensor(x)
-    known = {} if x.spec.is_static else x.node.op.lengths(x.node)
+    known = lengths(x.place.node)
     traced = [
-        TracedDim(size, known[axis] if axis in known else apply(Length(axis), x))
-        if isinstance(size, Dim)
-        else size
-        for axis, size in enumerate(x.spec.outer)
+        TracedDim(size, Tensor(known[size])) if isinstance(size, Dim) else size for size in x.spec.outer
     ]
     return (*traced, *x.spec.shape[len(traced) :])
 
@@ -187,6 +215,11 @@ def size(x: Any, axis: int | None = None) -> Any:
 @implements(np.ndim)
 def ndim(x: Any) -> int:
     return as_tensor(x).ndim
+
+
+def _is_exact(value: Any) -> bool:
+    """Whether arithmetic with a size is that of whole numbers. In a narrow dtype, it wraps around."""
+    return isinstance(value, int | Dim) or (isinstance(value, np.signedinteger) and value.itemsize >= 4)
 
 
 def _size_named(node: Node) -> Size:

@@ -1,87 +1,56 @@
 """The stand-in for an array inside `map`. It speaks NumPy's protocols, and hands each call to an op."""
 
-import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from feedline.core.dim import Dim, Size
-from feedline.core.errors import FeedlineError, ShapeError, TraceError, public
+from feedline.core.errors import ShapeError, TraceError, public
+from feedline.core.origin import in_library
 from feedline.core.spec import Spec
+from feedline.graph.dispatch import ESCAPE, IMPLEMENTATIONS, STAND_IN, check_cast, dispatch, unsupported
+from feedline.graph.memory import Memory, Place, View
 from feedline.graph.node import Node
+from feedline.graph.operand import BINARY, Operand, as_key, python_operator
 
-# Filled by `ops`, through `trace.implements`. The keys are NumPy's functions and ufuncs, and three more:
-# `operator.getitem`; `np.ndarray.astype`; and `np.ufunc`, for `fn(ufunc, *inputs)` on all other ufuncs.
-IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-
-_ESCAPE = "Or run plain Python on real arrays: ds.map_python(fn)"
-_BINARY = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
-    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "and": np.bitwise_and,
-    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
-    "divmod": np.divmod,
-}  # fmt: skip
-_COMPARISONS = {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
-    "ne": np.not_equal,
-}  # fmt: skip
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_ADVICE = {
+    "bool": "Choose between values:    np.where(condition, a, b), np.minimum(a, b)\n"
+    "Choose between branches:  fl.cond(condition, lambda: a, lambda: b)\n"
+    "Join conditions:          a & b, a | b, ~a",
+    "index": f"Make an array:     np.zeros(shape), np.arange(n) and the like work after: {STAND_IN}\n"
+    "                   or fl.full(shape, value), fl.arange(n)\n"
+    "Look up a table:   fl.take(table, index)\n"
+    "Choose a function: fl.switch(index, [lambda: a, lambda: b])",
+    "array": f"Make or fill an array: np.array([a, b]), np.float32(x) and c[:2] = x work after: {STAND_IN}\n"
+    "Look up a table:       fl.take(table, index)",
+    "argument": "Choose among its values: fl.switch(k, [lambda k=k: np.sum(x, axis=k) for k in range(3)])",
+}
 
 
 class NoLengthError(TraceError, TypeError):
     """A scalar was looped over. NumPy raises a `TypeError`, which is what `np.iterable` looks for."""
 
 
-class Operand:
-    """What traced tensors and traced sizes share: NumPy's dispatch, and Python's operators."""
-
-    __slots__ = ()
-
-    @public
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            raise unsupported(f"np.{ufunc.__name__}.{method}")
-        if "out" in kwargs:
-            raise TraceError(
-                "a traced result cannot be written into an array.", "Write x = x + y, not x += y."
-            )
-        if ufunc in IMPLEMENTATIONS:
-            return _call(ufunc, IMPLEMENTATIONS[ufunc], inputs, kwargs)
-        return _call(ufunc, IMPLEMENTATIONS[np.ufunc], (ufunc, *inputs), kwargs)
-
-    @public
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in IMPLEMENTATIONS:
-            raise unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
-        return _call(function, IMPLEMENTATIONS[function], args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"{self!r} has no attribute {name!r}")
-
-
 class Tensor(Operand):
-    """One element's array, known by its spec alone."""
+    """One element's array, known by its spec alone. Like an array, it can be written to, and have views."""
 
-    __slots__ = ("node", "weak")
+    __slots__ = ("place", "weak")
 
-    def __init__(self, node: Node, weak: bool = False) -> None:
-        self.node = node
-        self.weak = weak  # Like a Python number, it takes the dtype of the array that it meets.
+    def __init__(self, node: Node | Place, weak: bool = False) -> None:
+        self.place: Place = Memory(node) if isinstance(node, Node) else node
+        self.weak = weak
 
-    if TYPE_CHECKING:  # The operators are attached at the end of this file.
-
-        def _operate(self, other: Any = None) -> Any: ...
-
-        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _operate
-        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _operate
-        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __neg__ = __abs__ = __invert__ = _operate
-        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _operate
+    @property
+    def node(self) -> Node:
+        """Its values, as they are now."""
+        return self.place.read()
 
     @property
     def spec(self) -> Spec:
-        return self.node.spec
+        return self.place.node.spec
 
     @property
     def dtype(self) -> np.dtype:
@@ -104,9 +73,12 @@ class Tensor(Operand):
     def T(self) -> "Tensor":
         return self.transpose()
 
+    def as_number(self) -> "Tensor":
+        return Tensor(self.node, weak=True)
+
     @public
-    def reshape(self, *shape: Any) -> "Tensor":
-        return IMPLEMENTATIONS[np.reshape](self, _one_tuple(shape))
+    def reshape(self, *shape: Any, **order: str) -> "Tensor":
+        return IMPLEMENTATIONS[np.reshape](self, _one_tuple(shape), **order)
 
     @public
     def transpose(self, *axes: Any) -> "Tensor":
@@ -114,140 +86,134 @@ class Tensor(Operand):
 
     @public
     def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
-        return IMPLEMENTATIONS[np.ndarray.astype](self, dtype)
+        result = IMPLEMENTATIONS[np.ndarray.astype](self, dtype)
+        return result if copy or self.weak or result.dtype != self.dtype else self
 
-    def flatten(self) -> "Tensor":
-        return self.reshape(-1)
+    def flatten(self, order: str = "C") -> "Tensor":
+        return (self.reshape(-1) if order == "C" else self.reshape(-1, order=order)).copy()
 
     def copy(self, order: str = "C") -> "Tensor":
-        return self
+        return Tensor(
+            Memory(self.node, order == "C" or (order != "F" and self.place.is_contiguous)), self.weak
+        )
 
     def __copy__(self) -> "Tensor":
-        return self
+        return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> "Tensor":
-        return self
-
-    @public
-    def __round__(self, ndigits: int | None = None) -> "Tensor":
-        rounded = IMPLEMENTATIONS[np.round](self, ndigits or 0)
-        return rounded.astype("int64") if ndigits is None else rounded
+        return self.copy("K")
 
     @public
     def __getitem__(self, index: Any) -> "Tensor":
         return IMPLEMENTATIONS[operator.getitem](self, index)
 
     @public
+    def __setitem__(self, index: Any, value: Any) -> None:
+        IMPLEMENTATIONS[operator.setitem](self, index, value)
+
+    @public
     def __getattr__(self, name: str) -> Any:
-        """Methods such as `x.sum(axis)` are NumPy's functions of the same name."""
-        if name in ("real", "imag"):
-            return getattr(np, name)(self)
+        """Methods such as `x.sum(axis)` are NumPy's functions of the same name, but for a few."""
+        if name in ("real", "imag", "mT"):
+            return dispatch(np.matrix_transpose if name == "mT" else getattr(np, name), (self,), {})
+        if name in ("itemsize", "nbytes") and not self.spec.is_bytes:
+            return self.dtype.itemsize * (self.size if name == "nbytes" else 1)
         if name in ("conj", "conjugate"):
             return lambda: np.conjugate(self)
-        if name in ("item", "tolist", "tobytes", "numpy", "decode"):
-            self._needs_value(f"x.{name}()", "Keep it as a tensor: ops take traced scalars too.")
+        if name == "item" and in_library(sys._getframe(2)):
+            return self._value("this argument", _ADVICE["argument"]).item
+        if name in ("item", "tolist", "tobytes", "numpy"):
+            return getattr(self._value(f"x.{name}()", "Leave it out: ops take traced values too."), name)
+        if self.spec.is_bytes and hasattr(bytes, name) and not name.startswith("_"):
+            self._value(f"x.{name}()", "Keep the bytes: ==, fl.lookup and fl.hash_bucket take them.")
         if name.startswith("_") or not hasattr(np.ndarray, name):
             return super().__getattr__(name)
-        if name in ("sort", "resize", "fill", "put") or getattr(np, name, None) not in IMPLEMENTATIONS:
-            raise unsupported(f"the method x.{name}()", "Write x = np.sort(x)." if name == "sort" else "")
-        return lambda *args, **kwargs: self.__array_function__(getattr(np, name), (), (self, *args), kwargs)
+        own = getattr(np.ndarray, name)
+        function = own if own in IMPLEMENTATIONS else None if name == "resize" else getattr(np, name, None)
+        if function is None:
+            raise unsupported(f"x.{name}")
+        if not callable(own):
+            return dispatch(function, (self,), {}, f"x.{name}")
+        return public(lambda *args, **kwargs: dispatch(function, (self, *args), kwargs, f"np.{name}"))
 
     @public
     def __len__(self) -> int:
         if not self.ndim:
-            raise _no_length(self)
+            advice = "Its length in bytes is fl.decode_raw(x, 'uint8').shape[0]." * self.spec.is_bytes
+            problem = f"a traced {self.spec} is a scalar, and has no length to take or loop over."
+            raise NoLengthError(problem, advice)
         if isinstance(self.spec.shape[0], Dim):
             raise TraceError(
                 f"len(x), or a loop over x, needs the length of {self.spec}, which only a record can tell.",
-                f"Write x.shape[0], which works in arithmetic, slices and reshapes.\n{_ESCAPE}",
+                "Write x.shape[0], which works in arithmetic, slices and reshapes.\n"
+                f"Instead of a loop, take all rows at once: x[:, 2] - x[:, 0]\n{ESCAPE}",
             )
         return self.spec.shape[0]
 
     @public
     def __iter__(self) -> Iterator["Tensor"]:
-        return iter([self[index] for index in range(len(self))])
+        node, entries = self.node, [self[index] for index in range(len(self))]
+        return (each if self.node is node else self[index] for index, each in enumerate(entries))
 
     @public
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        advice = f"Build a new one: x = np.where(mask, value, x)\n{_ESCAPE}"
-        raise TraceError(f"cannot assign into a traced {self.spec}.", advice)
+    def __round__(self, ndigits: int | None = None) -> "Tensor":
+        rounded = IMPLEMENTATIONS[np.round](self, ndigits or 0)
+        if ndigits is None:
+            return Tensor(rounded.astype("int64").node, weak=not self.ndim)
+        return Tensor(rounded.node, self.weak)
+
+    def __floor__(self) -> "Tensor":
+        return self._whole(np.floor)
+
+    def __ceil__(self) -> "Tensor":
+        return self._whole(np.ceil)
+
+    def __trunc__(self) -> "Tensor":
+        return self._whole(np.trunc)
 
     @public
     def __bool__(self) -> bool:
-        advice = (
-            "Choose between values:    np.where(condition, a, b), np.minimum(a, b)\n"
-            "Choose between branches:  fl.cond(condition, lambda: a, lambda: b)\n"
-            "Join conditions:          a & b, a | b, ~a"
-        )
-        return bool(self._needs_value("`if`, `and`, `or`, `not`, min() or max()", advice))
+        return bool(self._value("`if`, `and`, `or`, `not`, min() or max()", _ADVICE["bool"]))
 
     @public
     def __index__(self) -> int:
-        advice = (
-            "Look up a table:  fl.take(table, index)\n"
-            "Make an array:    fl.full(shape, value), fl.arange(n)\n"
-            "Change the dtype: x.astype('int64')"
-        )
-        return operator.index(
-            self._needs_value("int(x), range(x), or an index or size in plain NumPy", advice)
-        )
+        return operator.index(self._value("range(x), or an index or size in plain NumPy,", _ADVICE["index"]))
+
+    @public
+    def __int__(self) -> int:
+        return int(self._value("int(x)", "Write math.trunc(x), or x.astype('int64')."))
 
     @public
     def __float__(self) -> float:
-        return float(self._needs_value("float(x)", "Change the dtype: x.astype('float32')"))
+        advice = "Change the dtype with x.astype('float32'), and write np.sqrt(x) for math.sqrt(x)."
+        return float(self._value("float(x), or a function of `math`,", advice))
 
     @public
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        advice = (
-            "Change the dtype: x.astype('float32')\n"
-            "Join values:      np.stack([a, b])\n"
-            "Look up a table:  fl.take(table, index)"
-        )
-        return np.array(self._needs_value("np.asarray(x), np.array(x) or table[x]", advice), dtype)
+        return np.array(self._value("np.asarray(x), table[x] or another library", _ADVICE["array"]), dtype)
 
-    def _needs_value(self, use: str, advice: str) -> Any:
-        if self.node.value is None:
-            problem = (
-                f"{use} needs the value of a traced {self.spec}, but map runs before any record is read."
-            )
-            raise TraceError(problem, f"{advice}\n{_ESCAPE}")
-        return self.node.value
-
+    @public
     def __hash__(self) -> int:
-        return id(self)
+        if self.node.value is None:
+            raise as_key()
+        return hash(self.node.value[()])
 
     def __repr__(self) -> str:
         return f"Tensor({self.spec})"
 
+    def __format__(self, form: str) -> str:
+        return repr(self) if self.node.value is None else format(self.node.value, form)
 
-def unsupported(what: str, advice: str = "") -> TraceError:
-    advice = (
-        advice or "Write it with the traced functions that the manual lists, such as np.where and fl.take."
-    )
-    return TraceError(f"{what} is not traced inside map.", f"{advice}\n{_ESCAPE}")
+    def _whole(self, rounding: np.ufunc) -> "Tensor":
+        return Tensor(rounding(self).astype("int64").node, weak=not self.ndim)
 
-
-def _call(function: Any, traced: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call the traced form of a NumPy function, which may take fewer arguments than NumPy's."""
-    try:
-        return traced(*args, **kwargs)
-    except TypeError as error:
-        if isinstance(error, FeedlineError):
-            raise
-        try:
-            inspect.signature(traced).bind(*args, **kwargs)
-        except TypeError as refusal:
-            raise unsupported(
-                f"this call of np.{function.__name__}", f"The traced form says: {refusal}."
-            ) from None
-        raise
-
-
-def _no_length(scalar: Tensor) -> TraceError:
-    advice = "Its length in bytes is fl.decode_raw(x, 'uint8').shape[0]." if scalar.spec.is_bytes else ""
-    return NoLengthError(
-        f"a traced {scalar.spec} is a scalar, and has no length to take or loop over.", advice
-    )
+    def _value(self, use: str, advice: str) -> Any:
+        if self.node.value is None:
+            problem = (
+                f"{use} needs the value of a traced {self.spec}, but map runs before any record is read."
+            )
+            raise TraceError(problem, f"{advice}\n{ESCAPE}")
+        return self.node.value
 
 
 def _one_tuple(values: tuple[Any, ...]) -> Any:
@@ -259,40 +225,25 @@ def _one_tuple(values: tuple[Any, ...]) -> Any:
     )
 
 
-def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]:
-    @public
-    def method(self: Operand, *other: Any) -> Any:
-        operands = (*other, self) if reflected else (self, *other)
-        result = self.__array_ufunc__(ufunc, "__call__", *operands)
-        weak = all(
-            type(x) in (int, float) or isinstance(x, Dim) or getattr(x, "weak", False) for x in operands
-        )
-        return (
-            Tensor(result.node, weak=True)
-            if weak and isinstance(result, Tensor) and result.dtype != bool
-            else result
-        )
-
-    return method
-
-
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
+    operate = python_operator(ufunc)
+
     @public
     def method(self: Tensor, other: Any) -> Tensor:
-        result = _operator(ufunc)(self, other)
-        if not self.ndim:
+        result = operate(self, other)
+        if not self.ndim and not isinstance(self.place, View):  # NumPy's scalars never change.
             return result
-        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
-            problem = f"an in-place {ufunc.__name__} cannot store {result.dtype} in {self.spec}."
-            raise ShapeError(problem, "Convert it first: x = x.astype('float32')")
-        return result.astype(self.dtype)
+        check_cast(result, self, ufunc.__name__)
+        old, new = self.spec.shape, result.spec.shape
+        if len(old) != len(new) or any(a == 1 != b for a, b in zip(old, new, strict=True)):
+            problem = f"an in-place {ufunc.__name__} cannot store {result.spec} in {self.spec}."
+            raise ShapeError(problem, "Write x = x + y, not x += y.")
+        self.place.write(result.astype(self.dtype).node)
+        return self
 
     return method
 
 
-for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
-    setattr(Operand, f"__{_name}__", _operator(_ufunc))
-for _name, _ufunc in _BINARY.items():
-    setattr(Operand, f"__r{_name}__", _operator(_ufunc, reflected=True))
+for _name, _ufunc in BINARY.items():
     if _ufunc.nout == 1:
         setattr(Tensor, f"__i{_name}__", _in_place(_ufunc))

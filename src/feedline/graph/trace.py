@@ -5,32 +5,36 @@ An op whose inputs are all constants is computed at once. That is also how `fl` 
 
 import contextlib
 import functools
-import hashlib
 import secrets
-from collections.abc import Callable, Hashable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from feedline.core import arguments, tree
+from feedline.core import arguments, dim, tree
 from feedline.core.column import Column, DenseColumn
 from feedline.core.dim import Dim
 from feedline.core.errors import DataError, TraceError, public
 from feedline.core.keys import key_of
 from feedline.core.origin import Origin
-from feedline.core.ragged import Ragged, to_values
+from feedline.core.ragged import to_values
 from feedline.core.spec import BYTES, Spec
 from feedline.core.values import as_value, spec_of, to_column
+from feedline.graph.dispatch import ESCAPE, IMPLEMENTATIONS, instances
+from feedline.graph.memory import Memory, View
 from feedline.graph.node import Constant, Node, Pick
 from feedline.graph.op import Op
-from feedline.graph.tensor import IMPLEMENTATIONS, Tensor
+from feedline.graph.program import check_result
+from feedline.graph.summary import summary
+from feedline.graph.tensor import Tensor
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SMALL = 256  # Up to this many values, equal constants are one node, and a list is summarised in full.
+_SMALL = 256  # Up to this many values, equal constants are one node.
 
 
 @dataclass
@@ -43,7 +47,9 @@ class Trace:
     # The calls that user code made, with their arguments. Unlike the ops, they outlast a release.
     calls: list[str] = field(default_factory=list)
     # The same op on the same inputs is one node, so that `a[x > 0]` and `b[x > 0]` share their length.
-    built: dict[Hashable, Any] = field(default_factory=dict)
+    built: MutableMapping[Hashable, Any] = field(default_factory=dict)
+    # The sizes that have been read or used, which a declared spec may name.
+    sizes: MutableMapping[Dim, Node] = field(default_factory=dict)
     in_branch: bool = False
     real: Tensor | None = None  # bool[batch], in a map after `pad_remainder`: which rows are not padding.
 
@@ -66,12 +72,13 @@ def branch(verb: str) -> Iterator[list[Node]]:
     trace = current()
     if not trace.depth:
         trace.calls.append(verb)
-    outer = trace.guards, trace.built, trace.in_branch
-    trace.guards, trace.built, trace.in_branch = [], dict(trace.built), True
+    outer = trace.guards, trace.built, trace.sizes, trace.in_branch
+    trace.guards, trace.in_branch = [], True
+    trace.built, trace.sizes = ChainMap({}, trace.built), ChainMap({}, trace.sizes)
     try:
         yield trace.guards
     finally:
-        trace.guards, trace.built, trace.in_branch = outer
+        trace.guards, trace.built, trace.sizes, trace.in_branch = outer
 
 
 def is_tracing() -> bool:
@@ -84,10 +91,11 @@ def current() -> Trace:
     return trace
 
 
-def traced(fn: Callable[P, Any]) -> Callable[P, Any]:
+def traced(fn: Callable[P, Any], *, views: bool = False) -> Callable[P, Any]:
     """Mark a public op. Inside `map` it gives traced tensors, and on real arrays, real arrays.
 
     A random op declares the keyword `seed`, which takes effect here, through `next_draw`.
+    Its results are new arrays unless it gives `views`, even where it returns one of its arguments.
     """
 
     @public
@@ -99,36 +107,64 @@ def traced(fn: Callable[P, Any]) -> Callable[P, Any]:
             key = Tensor(constant(np.uint64(secrets.randbits(64) if seed is None else 0)))
             with tracing(Trace(key, seed=seed, depth=1)):
                 return tree.map_leaves(_real, fn(*args, **kwargs))
-        if not trace.depth:
-            trace.calls.append(f"{fn.__name__}{_summary([*args, *sorted(kwargs.items())])}")
+        note_call(fn.__name__, *args, *sorted(kwargs.items()))
         outer, trace.seed = trace.seed, trace.seed if seed is None else seed
         trace.depth += 1
         try:
-            return fn(*args, **kwargs)
+            result = fn(*args, **kwargs)
+            return result if views else _own(result, _are_contiguous((args, kwargs)))
         finally:
             trace.depth, trace.seed = trace.depth - 1, outer
 
     return op
 
 
-def implements(*functions: Any) -> Callable[[F], F]:
-    """Register the traced form of NumPy functions. See `graph.tensor` for the other keys."""
+def implements(*functions: Any, views: bool = False) -> Callable[[F], F]:
+    """Register the traced form of NumPy functions. See `graph.dispatch` for the other keys."""
 
     def register(fn: F) -> F:
-        IMPLEMENTATIONS.update(dict.fromkeys(functions, traced(fn)))
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, traced(_typed(fn), views=views)))
         return fn
 
     return register
+
+
+def note_call(name: str, *arguments: Any) -> None:
+    """Add to `Trace.calls`, if it is the user's code that makes this call."""
+    if not (trace := current()).depth:
+        trace.calls.append(f"{name}{summary(arguments)}")
 
 
 def apply(op: Op, *inputs: Any) -> Any:
     """Add `op` to the graph. Gives a `Tensor`, or a tuple of them if `op.infer` gives a tuple."""
     nodes = tuple(as_tensor(each).node for each in inputs)
     built, key = current().built, (_identity(op), nodes)
-    if key not in built:
+    if key not in built or not op.is_pure:
         built[key] = op, _build(op, nodes)  # Holding the op keeps the `id`s in its key from being reused.
     result = built[key][1]
     return tuple(map(Tensor, result)) if isinstance(result, tuple) else Tensor(result)
+
+
+def view(
+    op: Op, x: Tensor, *others: Any, put: Callable[[Node, Node], Node] | None, is_contiguous: bool
+) -> Tensor:
+    """`apply`, for an op that shows the values of `x` where they lie. See `memory.View` for the rest."""
+    others = tuple(Tensor(as_tensor(each).node) for each in others)
+
+    def show(base: Node) -> Node:
+        return apply(op, Tensor(base), *others).node
+
+    if not x.ndim:  # NumPy's scalars never change.
+        return Tensor(show(x.node))
+    return Tensor(View(x.place, show, put, is_contiguous and x.place.is_contiguous))
+
+
+def may_share(result: Tensor, *others: Tensor) -> Tensor:
+    """A new array, which NumPy might have given as a view of the others."""
+    for each in others:
+        if each.ndim and result.ndim:
+            result.place.memory.may_share(each.place)
+    return result
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -139,12 +175,19 @@ def as_tensor(value: Any) -> Tensor:
         if not hasattr(value, "tensor"):
             raise TraceError(f"the size {value} has no value here.", "Take sizes from a traced x.shape.")
         return value.tensor
-    if isinstance(value, list | tuple) and _holds_traced(value):
+    if isinstance(value, np.ndarray) and value.dtype == BYTES and holds_traced(value.tolist()):
+        return as_tensor(value.tolist())  # As `np.array(x.shape)` gives.
+    if isinstance(value, list | tuple) and holds_traced(value):
         return IMPLEMENTATIONS[np.stack](value)
     return Tensor(constant(value), weak=type(value) in (int, float, complex))
 
 
 def constant(value: Any) -> Node:
+    if isinstance(value, str | bytes) and "Tensor(" in repr(value):
+        problem = f"str(x) or an f-string gave {value!r}, as a traced tensor has no value to write."
+        raise TraceError(
+            problem, ESCAPE.replace("Or run any Python", "Make text").replace("float32[n, 3]", "bytes[]")
+        )
     value = as_value(value)
     spec = spec_of(value)
     return _constant(to_column([value], spec), spec, Origin.here())
@@ -168,13 +211,49 @@ def _build(op: Op, inputs: tuple[Node, ...]) -> Node | tuple[Node, ...]:
         check_accepts(op, node.spec)
     inferred, origin = op.infer(*inputs), Origin.here()
     feature = next((node.feature for node in inputs if node.feature), None)
-    specs = inferred if isinstance(inferred, tuple) else (inferred,)
-    if all(isinstance(node.op, Constant) for node in inputs) and (folded := _fold(op, inputs, specs, origin)):
+    specs = tuple(map(_wieldy, inferred if isinstance(inferred, tuple) else (inferred,)))
+    is_known = op.is_pure and all(isinstance(node.op, Constant) for node in inputs)
+    if is_known and (folded := _fold(op, inputs, specs, origin)):
         return tuple(folded) if isinstance(inferred, tuple) else folded[0]
     whole = Node(op, inputs, specs[0], origin, feature)
     if not isinstance(inferred, tuple):
         return whole
     return tuple(Node(Pick(index), (whole,), spec, origin, feature) for index, spec in enumerate(specs))
+
+
+def _wieldy(spec: Spec) -> Spec:
+    """Sizes must not grow with the program, so a new unknown stands for one that is too long to follow."""
+    if not any(map(dim.is_unwieldy, spec.outer)):
+        return spec
+    return spec.with_outer(Dim() if dim.is_unwieldy(size) else size for size in spec.outer)
+
+
+def _own(result: Any, is_contiguous: bool) -> Any:
+    """The same tensors, each with memory of its own."""
+    if isinstance(result, Tensor):
+        return Tensor(Memory(result.node, is_contiguous), result.weak)
+    if isinstance(result, tuple | list):
+        return getattr(result, "_make", type(result))(_own(each, is_contiguous) for each in result)
+    if type(result) is dict:
+        return {key: _own(each, is_contiguous) for key, each in result.items()}
+    return result
+
+
+def _are_contiguous(arguments: Any) -> bool:
+    """NumPy lays a result out as its arguments are."""
+    arrays = instances(Tensor | np.ndarray, arguments)
+    return all(x.place.is_contiguous if isinstance(x, Tensor) else x.flags.c_contiguous for x in arrays)
+
+
+def _typed(fn: Callable[P, Any]) -> Callable[P, Any]:
+    """What a NumPy function gives has a dtype, even where it only passes on a Python number."""
+
+    @functools.wraps(fn)
+    def typed(*args: P.args, **kwargs: P.kwargs) -> Any:
+        result = fn(*args, **kwargs)
+        return Tensor(result.node) if isinstance(result, Tensor) and result.weak else result
+
+    return typed
 
 
 def _identity(value: Any) -> Hashable:
@@ -195,6 +274,8 @@ def _fold(op: Op, inputs: tuple[Node, ...], specs: tuple[Spec, ...], origin: Ori
         error.origin, error.row = error.origin or origin, None
         raise
     columns = results if isinstance(results, tuple) else (results,)
+    for column, spec in zip(columns, specs, strict=True):
+        check_result(op, spec, column)
     return [_constant(column, spec, origin) for column, spec in zip(columns, specs, strict=True)]
 
 
@@ -236,33 +317,5 @@ def check_accepts(op: Op | type[Op], spec: Spec) -> None:
         )
 
 
-def _holds_traced(values: Any) -> bool:
-    if isinstance(values, list | tuple):
-        return not _is_plain(values) and any(map(_holds_traced, values))
-    return isinstance(values, Tensor | Dim)
-
-
-def _is_plain(values: Any) -> bool:
-    """Whether a list holds Python's scalars alone. It is quick, as vocabularies are long."""
-    return set(map(type, values)) <= {str, bytes, int, float}
-
-
-def _summary(value: Any) -> str:
-    """Text that differs when an argument's value does, and is the same in every process."""
-    if isinstance(value, list | tuple):
-        if len(value) > _SMALL and _is_plain(value):
-            return hashlib.sha256(repr(list(value)).encode()).hexdigest()
-        return f"({','.join(map(_summary, value))})"
-    if isinstance(value, dict):
-        return _summary([list(value), list(value.values())])
-    if isinstance(value, set | frozenset):
-        return _summary(sorted(map(repr, value)))
-    if isinstance(value, slice):
-        return _summary((value.start, value.stop, value.step))
-    if isinstance(value, np.ndarray | np.generic) and value.dtype != BYTES:
-        return hashlib.sha256(value.tobytes()).hexdigest()
-    if isinstance(value, np.ndarray | Ragged):
-        return _summary(value.tolist())
-    if isinstance(value, str | bytes | int | float | range | np.dtype | None):
-        return str(value)
-    return "traced" if isinstance(value, Tensor | Dim) else getattr(value, "__name__", type(value).__name__)
+def holds_traced(values: Any) -> bool:
+    return next(instances(Tensor | Dim, values), None) is not None

@@ -11,17 +11,19 @@ import numpy as np
 from feedline.core import arguments, buffers, tree
 from feedline.core.column import Column, DenseColumn, concatenate, copy_runs
 from feedline.core.dim import Dim
-from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError, public
+from feedline.core.errors import ArgumentError, GuardError, ShapeError, public
+from feedline.core.failures import Failures, Partial, survivors
 from feedline.core.merge import check_structure, either
 from feedline.core.spec import Spec
 from feedline.core.text import counted
 from feedline.core.tree import Tree
 from feedline.graph.function import accepts, as_results
+from feedline.graph.memory import Memory, State, set_aside
 from feedline.graph.node import Constant, Input, Node, next_serial
 from feedline.graph.op import Op
 from feedline.graph.program import Program
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import apply, as_tensor, branch, keep_guard
+from feedline.graph.trace import apply, as_tensor, branch, keep_guard, may_share
 from feedline.ops.numpy.ufuncs import converted, result_type
 
 _LARGE_ROW = 2048  # In bytes.
@@ -44,20 +46,25 @@ class Switch(Op):
         if (wrong := (choices < 0) | (choices >= len(self.programs))).any():
             raise GuardError(_no_branch(choices[wrong][0], len(self.programs)), row=int(wrong.argmax()))
         groups, results = [], []
+        failed: Failures = {}
         for number, program in enumerate(self.programs):
             rows = np.flatnonzero(choices == number)
             if not rows.size:
                 continue
             given = [columns[node.op.slot] for node in program.inputs]  # type: ignore[attr-defined]
-            if rows.size == index.rows:
-                return tuple(program.run(rows.size, given))
-            try:
-                results.append(program.run(rows.size, [_taken(column, rows) for column in given]))
-            except DataError as error:
-                error.row = int(rows[error.row or 0])
-                raise
-            groups.append(rows)
-        return tuple(_in_place(parts, groups) for parts in zip(*results, strict=True))
+            given = given if rows.size == index.rows else [_taken(column, rows) for column in given]
+            # It finds all its bad rows at once: running it again would call the user's functions twice.
+            outputs, errors = program.attempt(rows.size, given, go_on=True)
+            failed |= {int(rows[row]): error for row, error in errors.items()}
+            if len(errors) < rows.size:
+                results.append(outputs)
+                groups.append(rows[survivors(rows.size, errors)] if errors else rows)
+        if failed:
+            groups = [survivors(index.rows, failed).searchsorted(rows) for rows in groups]
+        joined = tuple(_in_place(parts, groups) for parts in zip(*results, strict=True))
+        if failed:
+            raise Partial(joined, failed)
+        return joined
 
     def describe(self, node: Node) -> str | None:
         fused = dict.fromkeys(text for program in self.programs for text in program.fusions())
@@ -107,19 +114,44 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
 
 
 def _switch(verb: str, index: Tensor, functions: dict[str, Callable[..., Any]], operands: Any) -> Tree:
-    start, results, guards = next_serial(), {}, []
+    start, returned, results, guards, writes = next_serial(), [], {}, [], []
     for name, fn in functions.items():
-        with branch(verb) as checks:
-            results[name] = as_results(fn(*operands), verb)
+        with branch(verb) as checks, set_aside() as written:
+            returned.append(as_results(fn(*operands), verb))
+            results[name] = tree.map_leaves(Tensor.copy, returned[-1])
         guards.append(checks)
+        writes.append(written)
     outputs, specs = _joined(verb, results)
+    # What any branch wrote to an array from outside is one more result, unless it is one already.
+    changed = {
+        memory: [each.get(memory, memory.state) for each in writes] for each in writes for memory in each
+    }
+    columns, leaf_specs = list(zip(*outputs, strict=True)), tree.leaves(specs)
+    for states in changed.values():
+        if _nodes(states) not in columns and not any(state.doubt for state in states):
+            columns.append(_nodes(states))
+            leaf_specs.append(functools.reduce(either, (state.node.spec for state in states)))
     slots: dict[Node, int] = {}
-    programs = tuple(_program(*each, start, slots) for each in zip(outputs, guards, strict=True))
-    chosen = apply(Switch(programs, tuple(tree.leaves(specs))), index, *map(Tensor, slots))
+    by_branch = zip(zip(*columns, strict=True), guards, strict=True)
+    programs = tuple(_program(nodes, checks, start, slots) for nodes, checks in by_branch)
+    chosen = apply(Switch(programs, tuple(leaf_specs)), index, *map(Tensor, slots))
     if any(guards):
         keep_guard(chosen[0])
-    weak = [all(x.weak for x in leaves) for leaves in zip(*map(tree.leaves, results.values()), strict=True)]
-    return tree.like(specs, [Tensor(x.node, is_weak) for x, is_weak in zip(chosen, weak, strict=True)])
+    for memory, states in changed.items():
+        doubt = next((state.doubt for state in states if state.doubt), None)
+        memory.become(State(memory.node if doubt else chosen[columns.index(_nodes(states))].node, doubt))
+    by_leaf = zip(*map(tree.leaves, returned), strict=True)
+    return tree.like(specs, map(_result, chosen, by_leaf))
+
+
+def _result(chosen: Tensor, options: Sequence[Tensor]) -> Tensor:
+    """A branch may return an array from outside, or a view of one."""
+    memory = Memory(chosen.node, all(x.place.is_contiguous for x in options))
+    return may_share(Tensor(memory, all(x.weak for x in options)), *options)
+
+
+def _nodes(states: list[State]) -> tuple[Node, ...]:
+    return tuple(state.node for state in states)
 
 
 def _joined(verb: str, results: dict[str, Tree]) -> tuple[list[list[Node]], Tree]:
@@ -152,7 +184,7 @@ def _specs(result: Tree) -> Tree:
     return tree.map_leaves(lambda leaf: leaf.spec, result)
 
 
-def _program(outputs: list[Node], guards: list[Node], start: int, slots: dict[Node, int]) -> Program:
+def _program(outputs: Sequence[Node], guards: list[Node], start: int, slots: dict[Node, int]) -> Program:
     """The nodes made since `start`, cut off from older ones so that no rewrite reaches out of the branch."""
     inside = Program(outputs, guards, lambda node: node.serial < start and not isinstance(node.op, Constant))
     new = {
@@ -174,6 +206,8 @@ def _taken(column: Column, rows: np.ndarray) -> Column:
 
 def _in_place(parts: Sequence[Column], groups: list[np.ndarray]) -> Column:
     """The branches' results as one column, with each row back where it came from."""
+    if len(parts) == 1:
+        return parts[0]
     first = parts[0].row(0)
     if not all(part.items is None and part.is_uniform and part.row(0).shape == first.shape for part in parts):
         return concatenate(parts).take(np.concatenate(groups).argsort())

@@ -23,7 +23,7 @@ class DecodeRaw(Op):
     dtype: np.dtype
     swaps: bool
     fixed_length: int | None
-    # Leave the values as bytes, wherever they lie, with `starts` in bytes: only a `Window` reads that.
+    # Leave the values as bytes, wherever they lie, with `starts` in bytes: for `RawWindow` alone.
     in_place: bool = False
     takes = "bytes"
 

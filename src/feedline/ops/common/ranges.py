@@ -8,7 +8,7 @@ import numpy as np
 from feedline.core import dim
 from feedline.core.dim import Dim, Size, Symbol
 from feedline.graph.node import Node, Pick
-from feedline.graph.sizes import CheckSize, Length
+from feedline.graph.sizes import SYMBOLIC, CheckSize
 from feedline.graph.trace import as_tensor
 from feedline.ops.common.checks import AtMost
 from feedline.ops.numpy.ufuncs import IntegerCast, Ufunc
@@ -26,7 +26,9 @@ _DEPTH = 12  # How far back a value is followed.
 class Ranges:
     """Writes integers as expressions in sizes and in stand-ins, whose least and greatest values it keeps."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_wrap: bool = True) -> None:
+        """Without `may_wrap`, it tells what an expression is meant to be, for a guard to check."""
+        self._may_wrap = may_wrap
         self._values: dict[Node, Size] = {}
         self._limits: dict[Symbol, tuple[Size, Size]] = {}  # What to add to reach each. Oldest first.
 
@@ -59,10 +61,10 @@ class Ranges:
         op, dtype = node.op, node.spec.dtype
         if node.value is not None:
             return int(node.value)
-        if isinstance(op, Length):
-            return node.inputs[0].spec.shape[op.axis]
         if node.size is not None and isinstance(op, CheckSize | AtMost | Pick):
             return node.size
+        if node.lengths:
+            return next(iter(node.lengths))
         least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
         operands = node.inputs[1:3] if isinstance(op, Integers) else node.inputs
         if depth and operands and all(x.spec.dtype.kind in "iu" and not x.spec.rank for x in operands):
@@ -71,10 +73,17 @@ class Ranges:
                 return self._between(values[0], values[1] - (not op.endpoint))
             if isinstance(op, Ufunc) and op.ufunc is np.remainder and self.at_most(1, values[1]):
                 return self._between(0, values[1] - 1)
+            if (
+                not self._may_wrap
+                and getattr(op, "ufunc", None) in SYMBOLIC
+                and all(map(self.is_size, values))
+            ):
+                return SYMBOLIC[op.ufunc](*values)  # type: ignore[attr-defined]
             if isinstance(op, IntegerCast) or (isinstance(op, Ufunc) and op.ufunc in _SUMS):
                 value = _SUMS[op.ufunc](*values) if isinstance(op, Ufunc) else values[0]
                 # Narrow integers may wrap around. In int64, whatever is proved to lie in an axis has not.
-                if dtype == np.int64 or (self.at_most(least, value) and self.at_most(value, most)):
+                is_wide = dtype == np.int64 or not self._may_wrap
+                if is_wide or (self.at_most(least, value) and self.at_most(value, most)):
                     return value
         return self._between(least, most)
 

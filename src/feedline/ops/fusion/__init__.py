@@ -7,7 +7,7 @@ from feedline.graph.node import Node
 from feedline.graph.program import Program
 from feedline.ops import one_hot
 from feedline.ops.branching import Switch
-from feedline.ops.fusion import moves, tables
+from feedline.ops.fusion import moves, pastes, tables
 from feedline.ops.image import fusion as images
 
 
@@ -36,11 +36,11 @@ PASSES = (
         one_hot.multi_hot,
     ),
     (
-        moves.read_in_place,
         images.resize_a_crop_in_place,
         images.crop_frames_as_they_come,
         images.decode_only_the_box,
         images.resize_into_the_window,
         images.make_only_what_is_warped,
     ),
+    (pastes.paste_from_the_source, pastes.join_pastes, moves.read_in_place),
 )

@@ -3,17 +3,21 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from feedline.core.column import Column
 from feedline.graph.node import Node
+from feedline.graph.op import Op
 from feedline.ops.numpy.reshaping import Reshape
 from feedline.ops.raw import DecodeRaw
 from feedline.ops.window.axes import FLIP, Axis, Ref
 from feedline.ops.window.lookup import FILL_ENTRY, Table
 from feedline.ops.window.op import Window
+
+_MOST = 64  # Axes and steps in one window. Joining takes time for each that is there already.
 
 
 def join_windows(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
@@ -22,7 +26,10 @@ def join_windows(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     if not isinstance(outer, Window) or outer.table is not None or is_shared(below := node.inputs[0]):
         return None
     inner, shift = below.op, len(below.inputs) - 1
-    if not isinstance(inner, Window):
+    if (
+        not isinstance(inner, Window)
+        or sum(len(axis.steps) + 1 for axis in inner.hidden + inner.axes) > _MOST
+    ):
         return None
     fill = node.inputs[outer.fill.index] if outer.fill else None
     table = inner.table and _moved_table(inner, outer, fill)
@@ -86,14 +93,33 @@ def read_in_place(node: Node, is_shared: Callable[[Node], bool]) -> Node | None:
     while isinstance(chain[-1].op, Reshape):
         chain.append(chain[-1].inputs[0])
     decode = chain[-1].op
-    if not isinstance(decode, DecodeRaw) or decode.in_place or decode.swaps or decode.dtype.itemsize == 1:
+    if not isinstance(decode, DecodeRaw) or decode.swaps or decode.dtype.itemsize == 1:
         return None
     if any(map(is_shared, chain[1:])):
         return None
-    result = replace(chain.pop(), op=replace(decode, in_place=True))
-    for each in reversed(chain):
-        result = replace(each, inputs=(result, *each.inputs[1:]))
-    return result
+    reshapes = [(each.op, len(each.inputs) - 1) for each in chain[-2:0:-1]]
+    inputs = [*chain.pop().inputs, *(size for each in reversed(chain) for size in each.inputs[1:])]
+    return replace(
+        node, op=RawWindow(replace(decode, in_place=True), reshapes, node.op), inputs=tuple(inputs)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class RawWindow(Op):
+    """One op, so that nothing else can meet the column of bytes that passes for wider values."""
+
+    decode: DecodeRaw
+    reshapes: list[tuple[Op, int]]  # Each with the number of its sizes, which come before the window's.
+    window: Window
+
+    def describe(self, node: Node) -> str | None:
+        return self.window.describe(node)
+
+    def run(self, data: Column, *numbers: Column) -> Column:
+        raw = self.decode.run(data)
+        for reshape, count in self.reshapes:
+            raw, numbers = reshape.run(raw, *numbers[:count]), numbers[count:]
+        return self.window.run(raw, *numbers)
 
 
 def _moved_table(inner: Window, outer: Window, fill: Node | None) -> Table | None:

@@ -14,4 +14,4 @@ from feedline.ops.numpy import (  # noqa: F401
     statistics,
     ufuncs,
 )
-from feedline.ops.numpy.indexing import advanced, basic  # noqa: F401
+from feedline.ops.numpy.indexing import advanced, assignment, basic  # noqa: F401

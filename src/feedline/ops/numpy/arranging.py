@@ -25,7 +25,7 @@ def dense_tensor(name: str, x: Any) -> Tensor:
     return x
 
 
-@implements(np.transpose)
+@implements(np.transpose, views=True)
 def transpose(x: Any, axes: Any = None) -> Tensor:
     x = dense_tensor("transpose", x)
     order = list(range(x.ndim))[::-1] if axes is None else as_axes(axes, x.spec)
@@ -34,14 +34,14 @@ def transpose(x: Any, axes: Any = None) -> Tensor:
     return move("transpose", x, [Axis(axis) for axis in order])
 
 
-@implements(np.swapaxes)
+@implements(np.swapaxes, views=True)
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     x = as_tensor(x)
     one, other = as_axis(axis1, x.spec), as_axis(axis2, x.spec)
     return transpose(x, [{one: other, other: one}.get(axis, axis) for axis in range(x.ndim)])
 
 
-@implements(np.moveaxis)
+@implements(np.moveaxis, views=True)
 def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     x = as_tensor(x)
     sources, places = as_axes(source, x.spec), as_axes(destination, x.spec)
@@ -53,7 +53,7 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     return transpose(x, order)
 
 
-@implements(np.expand_dims)
+@implements(np.expand_dims, views=True)
 def expand_dims(x: Any, axis: Any) -> Tensor:
     x = dense_tensor("expand_dims", x)
     axes = whole(x.ndim)
@@ -62,7 +62,7 @@ def expand_dims(x: Any, axis: Any) -> Tensor:
     return move("expand_dims", x, axes)
 
 
-@implements(np.squeeze)
+@implements(np.squeeze, views=True)
 def squeeze(x: Any, axis: Any = None) -> Tensor:
     x = dense_tensor("squeeze", x)
     if axis is None:
@@ -88,16 +88,17 @@ def _at_least(*new_axes: tuple[int, ...]) -> Any:
     return atleast
 
 
-implements(np.atleast_1d)(_at_least((0,)))
-implements(np.atleast_2d)(_at_least((0, 1), (0,)))
-implements(np.atleast_3d)(_at_least((0, 1, 2), (0, 2), (2,)))
+implements(np.atleast_1d, views=True)(_at_least((0,)))
+implements(np.atleast_2d, views=True)(_at_least((0, 1), (0,)))
+implements(np.atleast_3d, views=True)(_at_least((0, 1, 2), (0, 2), (2,)))
 
 
-@implements(np.broadcast_to)
-def broadcast_to(x: Any, shape: Any) -> Tensor:
+@implements(np.broadcast_to, views=True)
+def broadcast_to(x: Any, shape: Any, *, purpose: str = "") -> Tensor:
     x = dense_tensor("broadcast_to", x)
     sizes = [as_dim(size, "a size in broadcast_to") for size in as_sequence("shape", shape)]
-    added, purpose = len(sizes) - x.ndim, f"cannot broadcast {x.spec} to {[*map(plain_size, sizes)]}"
+    added = len(sizes) - x.ndim
+    purpose = purpose or f"cannot broadcast {x.spec} to {[*map(plain_size, sizes)]}"
     if added < 0:
         raise ShapeError(f"{purpose}: that has fewer axes.")
     stretched = [size == 1 for size in x.spec.shape]
@@ -108,27 +109,27 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
     for at, stretch in enumerate([True] * added + stretched):
         if stretch and plain_size(sizes[at]) != 1:
             axes[at] = axes[at].take(0, sizes[at], 0)
-    return move("broadcast_to", x, axes)
+    return move("broadcast_to", x, axes, read_only=True)
 
 
-@implements(np.flip)
+@implements(np.flip, views=True)
 def flip(x: Any, axis: Any = None) -> Tensor:
     x = dense_tensor("flip", x)
     flipped = range(x.ndim) if axis is None else as_axes(axis, x.spec)
     return move("flip", x, [Axis(at).flip() if at in flipped else Axis(at) for at in range(x.ndim)])
 
 
-@implements(np.flipud)
+@implements(np.flipud, views=True)
 def flipud(x: Any) -> Tensor:
     return flip(x, 0)
 
 
-@implements(np.fliplr)
+@implements(np.fliplr, views=True)
 def fliplr(x: Any) -> Tensor:
     return flip(x, 1)
 
 
-@implements(np.rot90)
+@implements(np.rot90, views=True)
 def rot90(x: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     x = as_tensor(x)
     if isinstance(k, Tensor) and k.node.value is None:
@@ -143,7 +144,7 @@ def rot90(x: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     return swapaxes(x, *plane) if turns % 2 else x
 
 
-@implements(np.lib.stride_tricks.sliding_window_view)
+@implements(np.lib.stride_tricks.sliding_window_view, views=True)
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
     x, name = dense_tensor("sliding_window_view", x), "sliding_window_view"
     sizes = [as_dim(size, "a window's size") for size in as_sequence("window_shape", window_shape)]
@@ -160,4 +161,4 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
         lengths[at] = given_at_most(lengths[at] - size + 1, (size, lengths[at]), problem, advice)
         axes[at] = Axis(at).take(0, lengths[at])
         windows.append(Axis(at).take(0, size))
-    return move(name, x, axes + windows)
+    return move(name, x, axes + windows, read_only=True)

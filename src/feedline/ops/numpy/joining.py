@@ -114,7 +114,7 @@ def column_stack(tup: Any) -> Tensor:
     return concatenate([part if part.ndim > 1 else part[:, None] for part in parts], 1)
 
 
-@implements(np.split)
+@implements(np.split, views=True)
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     x = as_tensor(ary)
     if np.iterable(indices_or_sections):
@@ -126,7 +126,7 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     return [parts[(*before, index)] for index in range(count)]
 
 
-@implements(np.array_split)
+@implements(np.array_split, views=True)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     x, cuts = as_tensor(ary), indices_or_sections
     axis = as_axis(axis, x.spec)
@@ -136,7 +136,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tenso
     return [x[(*[slice(None)] * axis, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None])]
 
 
-@implements(np.unstack)
+@implements(np.unstack, views=True)
 def unstack(x: Any, *, axis: Any = 0) -> tuple[Tensor, ...]:
     return tuple(moveaxis(x, axis, 0))
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from feedline.core import arguments
 from feedline.core.errors import ShapeError, TraceError
+from feedline.graph.dispatch import store
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import as_tensor, implements
+from feedline.graph.trace import as_tensor, implements, may_share
 from feedline.ops.numpy.ufuncs import Elementwise, elementwise
 
 
@@ -43,9 +44,10 @@ def round(a: Any, decimals: int = 0) -> Tensor:
     return _apply(np.round, a, decimals=arguments.integer("decimals", decimals, None))
 
 
-@implements(np.nan_to_num)
+@implements(np.nan_to_num, views=True)
 def nan_to_num(x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
-    return _apply(np.nan_to_num, x, nan=nan, posinf=posinf, neginf=neginf)
+    finite = _apply(np.nan_to_num, x, nan=nan, posinf=posinf, neginf=neginf)
+    return finite if copy or not finite.ndim else store(x, finite, "nan_to_num")
 
 
 @implements(np.interp)
@@ -72,10 +74,14 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
 
 def _register(function: Callable[..., Any]) -> None:
     def unary(x: Any) -> Tensor:
-        return _apply(function, x)
+        x = as_tensor(x)
+        if function is np.real and x.dtype.kind != "c":
+            return x
+        is_part = function in (np.real, np.imag) and x.dtype.kind == "c"
+        return may_share(_apply(function, x), *[x] * is_part)
 
     unary.__name__ = function.__name__
-    implements(function)(unary)
+    implements(function, views=True)(unary)
 
 
 for _function in (np.real, np.imag, np.sinc, np.isposinf, np.isneginf):

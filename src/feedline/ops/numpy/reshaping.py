@@ -11,11 +11,12 @@ from feedline.core.column import Column, DenseColumn
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ArgumentError, GuardError, ShapeError
 from feedline.core.spec import Spec
+from feedline.graph.lengths import lengths
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
 from feedline.graph.tensor import Tensor, unsupported
-from feedline.graph.trace import apply, as_tensor, implements
+from feedline.graph.trace import apply, as_tensor, implements, may_share, view
 from feedline.ops.common.checks import as_sequence
 
 _ADVICE = "Check the sizes, and the dtype that the bytes are decoded as."
@@ -81,7 +82,7 @@ class Reshape(Op):
         raise GuardError(problem, _ADVICE, row=row)
 
 
-@implements(np.reshape)
+@implements(np.reshape, views=True)
 def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
     x = as_tensor(x)
     if order == "F":
@@ -96,14 +97,27 @@ def reshape(x: Any, shape: Any, order: str = "C") -> Tensor:
     wanted: Any = tuple(-1 if size is None else size.node.size for size in sizes)
     if wanted == x.spec.shape or (wanted == (-1,) and x.ndim == 1):
         return x
-    return apply(
-        Reshape(wanted), x, *(size for size in sizes if size is not None and isinstance(size.node.size, Dim))
-    )
+    traced = [size for size in sizes if size is not None and isinstance(size.node.size, Dim)]
+    if x.place.is_contiguous or (x.ndim == 1 and len(wanted) > 1):
+        return view(Reshape(wanted), x, *traced, put=_shaped_like, is_contiguous=True)
+    return may_share(apply(Reshape(wanted), x, *traced), x)
 
 
-@implements(np.ravel)
+@implements(np.ravel, views=True)
 def ravel(x: Any, order: str = "C") -> Tensor:
-    return reshape(x, -1, order)
+    x = as_tensor(x)
+    return reshape(x, -1, order) if x.place.is_contiguous else may_share(reshape(x, -1, order).copy(), x)
+
+
+@implements(np.ndarray.flat, views=True)
+def flat(x: Tensor) -> Tensor:
+    return view(Reshape((-1,)), x, put=_shaped_like, is_contiguous=False)
+
+
+def _shaped_like(base: Node, values: Node) -> Node:
+    known = lengths(base)
+    sizes = [Tensor(known[size]) for size in base.spec.shape if isinstance(size, Dim)]
+    return apply(Reshape(base.spec.shape), Tensor(values), *sizes).node
 
 
 def _is_free(size: Any) -> bool:

@@ -98,7 +98,7 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Tensor:
     return _accumulate(np.multiply, a, axis, dtype)
 
 
-@implements(np.diff)
+@implements(np.diff, views=True)
 def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Tensor:
     x, n = as_tensor(a), arguments.integer("n", n)
     axis = as_axis(axis, x.spec)

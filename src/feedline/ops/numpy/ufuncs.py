@@ -8,9 +8,9 @@ import numpy as np
 
 from feedline.core import buffers
 from feedline.core.column import Column, DenseColumn, share_items
-from feedline.core.dim import Dim
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.spec import BYTES, Spec, as_dtype, dtype_name
+from feedline.graph.memory import Memory
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor, unsupported
@@ -37,19 +37,6 @@ class Elementwise(Op):
 
     def infer(self, *inputs: Node) -> Spec:
         return Spec(self.dtype, broadcast_shape([node.spec for node in inputs]))
-
-    def lengths(self, node: Node) -> dict[int, Tensor]:
-        found = {}
-        for axis, size in enumerate(node.spec.shape):
-            if isinstance(size, Dim):
-                source = node
-                while isinstance(source.op, Elementwise) and (
-                    holders := [each for each in source.inputs if size in each.spec.shape]
-                ):
-                    source = holders[0]
-                if source is not node:
-                    found[axis] = Tensor(source).shape[source.spec.shape.index(size)].tensor
-        return found
 
     def compute(self, *arrays: np.ndarray) -> np.ndarray:
         shape, operands = aligned(arrays)
@@ -131,22 +118,24 @@ def first_row(wrong: np.ndarray) -> int:
     return int(wrong.argmax()) // wrong[:1].size
 
 
-@implements(np.ndarray.astype, np.astype)
+@implements(np.ndarray.astype, np.astype, views=True)
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
     x, dtype = as_tensor(x), as_dtype(dtype)
+    if x.dtype == dtype and not (copy or x.weak):
+        return x
     if x.dtype == dtype:
-        return Tensor(x.node)
+        return Tensor(Memory(x.node, x.place.is_contiguous))
     if dtype == BYTES:
         raise unsupported(f"converting {x.spec} to text")
     whole = x.dtype.kind in "iu" and dtype.kind in "iu"
-    return apply((IntegerCast if whole else Cast)(dtype), x)
+    return Tensor(Memory(apply((IntegerCast if whole else Cast)(dtype), x).node, x.place.is_contiguous))
 
 
 @implements(np.ufunc)
 def call_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
     if ufunc.signature:
         raise unsupported(f"np.{ufunc.__name__}")
-    tensors = [as_tensor(each) for each in inputs]
+    tensors = [Tensor(x.node) if x.dtype == bool else x for x in map(as_tensor, inputs)]
     if ufunc in COMPARISONS and all(x.dtype.kind in "iu" for x in tensors):
         # Python ints compare by value, whether or not the other side's dtype holds them.
         tensors = [x if all(_holds(y.dtype, x) for y in tensors) else Tensor(x.node) for x in tensors]
@@ -204,7 +193,7 @@ def _loop(ufunc: np.ufunc, tensors: list[Tensor], dtype: np.dtype | None) -> tup
 
 
 def _python_type(x: Tensor) -> type:
-    return {"f": float, "c": complex}.get(x.dtype.kind, int)
+    return {"b": bool, "f": float, "c": complex}.get(x.dtype.kind, int)
 
 
 def _holds(dtype: np.dtype, x: Tensor) -> bool:

@@ -14,7 +14,6 @@ from feedline.core.spec import Spec
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import as_tensor
 from feedline.ops.common.allocation import allocated
 from feedline.ops.window.axes import FLIP, Axis, Ref
 from feedline.ops.window.copying import AXIS, SCRATCH_BYTES, STATE_BYTES, copy_rows
@@ -47,13 +46,8 @@ class Window(Op):
         return self.spec
 
     def lengths(self, node: Node) -> dict[int, Tensor]:
-        before, lengths = np.shape(Tensor(node.inputs[0])), {}
-        for at, axis in enumerate(self.axes):
-            if isinstance(axis.size, Ref):
-                lengths[at] = Tensor(node.inputs[axis.size.index])
-            elif axis.size is None and axis.source is not None:
-                lengths[at] = as_tensor(before[axis.source])
-        return lengths
+        sizes = enumerate(axis.size for axis in self.axes)
+        return {at: Tensor(node.inputs[size.index]) for at, size in sizes if isinstance(size, Ref)}
 
     def describe(self, node: Node) -> str | None:
         if len(self.names) < 2 and self.table is None:
@@ -79,7 +73,7 @@ class Window(Op):
         shapes = np.empty((columns[0].rows, len(self.axes)), np.int64)
         given = columns[0].shapes
         for at, axis in enumerate(self.axes):
-            shapes[:, at] = given[:, axis.source] if axis.size is None else _resolved(axis.size, columns)
+            shapes[:, at] = given[:, axis.source] if axis.size is None else resolved(axis.size, columns)
         return shapes
 
     def allocate(self, columns: Sequence[Any], dtype: np.dtype) -> Column:
@@ -103,7 +97,7 @@ class Window(Op):
 
     def plan(self, columns: Sequence[Column], width: int) -> Plan:
         """The plan for a result of `width` bytes a value. Of the source, it reads the layout alone."""
-        sizes, strides = _layout(columns[0], width if self.table is None else 1)
+        sizes, strides = layout_of(columns[0], width if self.table is None else 1)
         numbers = [column.dense().values for column in columns[1:]]
         inputs, axes, code = [(0, 0), *map(_operand, numbers)], self._loop_axes, [0] * 7
         for axis, table_stride in axes:
@@ -189,7 +183,7 @@ class Window(Op):
         )
 
 
-def _layout(source: Column, width: int) -> tuple[Sequence[Any], Sequence[Any]]:
+def layout_of(source: Column, width: int) -> tuple[Sequence[Any], Sequence[Any]]:
     """Each axis's size and its stride in bytes: an int, or an array with a number for each row."""
     if isinstance(source, DenseColumn):
         return source.values.shape[1:], source.values.strides[1:]
@@ -205,5 +199,5 @@ def _operand(number: Any) -> tuple[int, int]:
     return (0, number) if isinstance(number, int) else (number.ctypes.data, number.strides[0])
 
 
-def _resolved(number: Any, columns: Sequence[Column]) -> Any:
+def resolved(number: Any, columns: Sequence[Column]) -> Any:
     return columns[number.index].dense().values if isinstance(number, Ref) else number

@@ -97,7 +97,7 @@ def advanced_index(x: Tensor, index: Any) -> Tensor:
     if len(axes) > 1:
         shape, stop = x.shape, first + len(axes)
         x = x.reshape(*shape[:first], math.prod(shape[first:stop]), *shape[stop:])
-    return take(x, flat, first)
+    return Tensor(take(x, flat, first).node)  # NumPy's result may have any layout.
 
 
 @implements(np.take)
@@ -136,9 +136,9 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     return (rest, *places)
 
 
-@implements(np.argwhere)
+@implements(np.argwhere, views=True)
 def argwhere(a: Any) -> Tensor:
-    return stack(nonzero(a), axis=1)
+    return Tensor(stack(nonzero(a), axis=1).node)  # NumPy's is transposed.
 
 
 @implements(np.roll)

@@ -12,11 +12,14 @@ from feedline.core.column import Column, DenseColumn, entries
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ArgumentError, GuardError, ShapeError, TraceError
 from feedline.core.spec import Spec
+from feedline.graph.lengths import scalars_behind
 from feedline.graph.node import Node
 from feedline.graph.op import Op
+from feedline.graph.sizes import TracedDim
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
 from feedline.ops.common.ranges import Ranges
+from feedline.ops.numpy.ufuncs import astype
 from feedline.ops.window.axes import Axis
 from feedline.ops.window.building import move
 
@@ -73,6 +76,30 @@ class Bounds(Op):
 
 
 @dataclass(frozen=True)
+class Whole(Op):
+    """Passes a slice's first position on, once its size is seen to be the one intended."""
+
+    axis: int | None
+
+    def infer(self, *numbers: Node) -> Spec:
+        return _SCALAR
+
+    def compute(
+        self, first: np.ndarray, size: np.ndarray, wanted: np.ndarray, *given: np.ndarray
+    ) -> np.ndarray:
+        if (wrong := size != wanted).any():
+            row = int(wrong.argmax())
+            start, stop, length = (each[row] for each in given)
+            raise GuardError(
+                f"the slice {start}:{stop} leaves axis {self.axis}, of length {length}, "
+                f"and so has {size[row]} entries instead of {wanted[row]}.",
+                "x[i : i + 8] has the size 8. For a piece that may be shorter, write x[i:][:8].",
+                row=row,
+            )
+        return first
+
+
+@dataclass(frozen=True)
 class Entry(Op):
     """The one row of an `fl.Ragged` that its input, a vector of length 1, holds."""
 
@@ -85,7 +112,7 @@ class Entry(Op):
         return entries(x)
 
 
-@implements(operator.getitem)
+@implements(operator.getitem, views=True)
 def getitem(x: Any, index: Any) -> Tensor:
     x, index = as_tensor(x), index if isinstance(index, tuple) else (index,)
     if names := [entry for entry in index if isinstance(entry, str)]:
@@ -93,26 +120,27 @@ def getitem(x: Any, index: Any) -> Tensor:
             f"cannot look up {names[0]!r} in {x.spec}, which is an array and not a dict.",
             "ds.spec shows what an element is. To keep the names, return a dict from the map before.",
         )
-    if any(map(_is_advanced, index)):
+    if any(map(is_advanced, index)):
         from feedline.ops.numpy.indexing.advanced import advanced_index  # It calls back for its slices.
 
         return advanced_index(x, index)
-    index = _spelled_out(index, x.spec)
+    is_view, index = any(entry is Ellipsis for entry in index), spelled_out(index, x.spec)
     if not x.spec.is_nested:
-        return _sliced(x, index)
+        result = sliced(x, index)
+        return result if result.ndim or is_view else result.copy()
     outer = [at for at, entry in enumerate(index) if entry is not None][len(x.spec.outer) - 1] + 1
     head, rest = index[:outer], index[outer:]
     if not any(entry is None or isinstance(entry, slice) for entry in head):
-        return getitem(apply(Entry(), _sliced(x, [None, *head])), tuple(rest))
+        return getitem(apply(Entry(), sliced(x, [None, *head])), tuple(rest))
     if not all(map(_is_whole, rest)):
         raise TraceError(
             f"cannot index inside several rows of {x.spec}, as they differ in length.",
             "Pad it first, with fl.pad_to(x, shape), or pick one row: x[row, ...]",
         )
-    return _sliced(x, head)
+    return sliced(x, head)
 
 
-def _spelled_out(index: tuple[Any, ...], spec: Spec) -> list[Any]:
+def spelled_out(index: tuple[Any, ...], spec: Spec) -> list[Any]:
     """`index` with an entry for every axis."""
     gaps = [at for at, entry in enumerate(index) if entry is Ellipsis]
     used = sum(entry is not None for entry in index) - len(gaps)
@@ -127,7 +155,7 @@ def _spelled_out(index: tuple[Any, ...], spec: Spec) -> list[Any]:
     return [*index[:gap], *[slice(None)] * (spec.rank - used), *index[gap + 1 :]]
 
 
-def _sliced(x: Tensor, index: list[Any]) -> Tensor:
+def sliced(x: Tensor, index: list[Any], *, may_be_short: bool = False) -> Tensor:
     axes, hidden, lengths = [], [], enumerate(x.shape)
     for entry in index:
         if entry is None:
@@ -135,7 +163,7 @@ def _sliced(x: Tensor, index: list[Any]) -> Tensor:
             continue
         at, length = next(lengths)
         if isinstance(entry, slice):
-            axes.append(_slice(Axis(at), entry, length))
+            axes.append(_slice(Axis(at), entry, length, may_be_short))
         else:
             hidden.append(Axis(at).take(_position(_whole_number(entry), length, at, x.spec), 1))
     return move("slice", x, axes, hidden)
@@ -152,7 +180,7 @@ def _position(index: Any, length: Any, axis: int, spec: Spec) -> Any:
     return apply(Position(axis), index, length)
 
 
-def _slice(axis: Axis, entry: slice, length: Any) -> Axis:
+def _slice(axis: Axis, entry: slice, length: Any, may_be_short: bool) -> Axis:
     start, stop, step = (
         None if end is None else _whole_number(end) for end in (entry.start, entry.stop, entry.step)
     )
@@ -170,15 +198,22 @@ def _slice(axis: Axis, entry: slice, length: Any) -> Axis:
         )
     ends = [0 if end is None else end for end in (start, stop)]
     first, size, stride = apply(Bounds(start is None, stop is None), *ends, step, length)
+    known = _size(start, stop, step, length)
     if size.node.size is None:
-        size.node.size = _size(start, stop, step, length)
+        size.node.size = Dim() if known is None or dim.is_unwieldy(known) else known
+    if (
+        known is None
+        and not may_be_short
+        and (wanted := _intended_size(start, stop, step, length)) is not None
+    ):
+        first, size = apply(Whole(axis.source), first, size, wanted, start, stop, length), wanted
     return axis.take(first, size, step if isinstance(step, int) else stride)
 
 
-def _size(start: Any, stop: Any, step: Any, length: Any) -> Size:
-    """A slice's size as an expression, or a new unknown where that would depend on a sign or a value."""
+def _size(start: Any, stop: Any, step: Any, length: Any) -> Size | None:
+    """A slice's size as an expression, or None where that would depend on a sign or a value."""
     if not isinstance(step, int):
-        return Dim()
+        return None
     ranges, length = Ranges(), length.plain() if isinstance(length, Dim) else length
     ends = []
     for end, default in ((start, 0), (stop, length)) if step > 0 else ((stop, 0), (start, length)):
@@ -188,7 +223,7 @@ def _size(start: Any, stop: Any, step: Any, length: Any) -> Size:
         elif ranges.at_most(0, value) or ranges.at_most(value, -1):
             ends.append(value + (0 if ranges.at_most(0, value) else length) + (step < 0))
         else:
-            return Dim()
+            return None
     low, high = ends
     limits: list[Size] = []  # The span is the least of these: each end may be cut off by the axis.
     candidates = (high - low, high, length - low, length)
@@ -196,9 +231,32 @@ def _size(start: Any, stop: Any, step: Any, length: Any) -> Size:
         if not any(ranges.at_most(other, limit) for other in candidates[:at]):
             limits = [other for other in limits if not ranges.at_most(limit, other)] + [limit]
     if not all(map(ranges.is_size, limits)):
-        return Dim()
+        return None
     span = dim.maximum(functools.reduce(dim.minimum, sorted(limits, key=str, reverse=True)), 0)
     return (span + abs(step) - 1) // abs(step)
+
+
+def _intended_size(start: Any, stop: Any, step: Any, length: Any) -> Any:
+    """The size that `x[i : i + 8]` is written to have, as an int or a traced `Dim`."""
+    if start is None or stop is None or not isinstance(step, int) or step < 0:
+        return None
+    ranges = Ranges(may_wrap=False)
+    span = -ranges.value(start) + ranges.value(stop)
+    if not ranges.is_size(span) or dim.bounds(span)[0] < 0 or _allows_for_short_rows(start, length):
+        return None
+    if isinstance(span, Dim):
+        span = TracedDim(span, astype(stop - start, np.int64))
+    return (span + step - 1) // step
+
+
+def _allows_for_short_rows(start: Any, length: Any) -> bool:
+    """A start that is drawn up to `np.maximum(n - 8, 0)` says that a row may have fewer than 8."""
+    floors = [
+        node
+        for node in scalars_behind([as_tensor(start).node])
+        if getattr(node.op, "ufunc", None) is np.maximum
+    ]
+    return isinstance(length, Dim) and as_tensor(length).node in scalars_behind(floors)
 
 
 def _whole_number(entry: Any) -> Any:
@@ -218,7 +276,7 @@ def _whole_number(entry: Any) -> Any:
         raise ArgumentError(f"an index must be an integer, not {entry!r}.", advice) from None
 
 
-def _is_advanced(entry: Any) -> bool:
+def is_advanced(entry: Any) -> bool:
     if isinstance(entry, Tensor | np.ndarray | np.generic):
         return entry.ndim > 0 or entry.dtype == bool
     return isinstance(entry, list | tuple | range | bool)
