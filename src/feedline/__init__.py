@@ -32,6 +32,7 @@ from feedline.dataset.sources import (
     zip,
 )
 from feedline.dataset.stages.generated import Context
+from feedline.dataset.tables import from_arrow, read_arrow, read_parquet
 from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
 from feedline.formats.feature import Feature
@@ -85,6 +86,7 @@ __all__ = [
     "decode_raw",
     "ensure_shape",
     "from_arrays",
+    "from_arrow",
     "from_generator",
     "from_sequence",
     "full",
@@ -100,7 +102,9 @@ __all__ = [
     "random",
     "range",
     "read",
+    "read_arrow",
     "read_image_folder",
+    "read_parquet",
     "read_records",
     "read_tfds",
     "read_tfrecords",

@@ -62,7 +62,7 @@ def spy(monkeypatch, ds, *methods):
         return lambda self, *args: calls[name].append(args) or method(self, *args)
 
     for name in methods:
-        if callable(method := getattr(kind, name, None)) and method is not getattr(fl.Format, name):
+        if callable(method := getattr(kind, name, None)) and method is not getattr(fl.Format, name, None):
             monkeypatch.setattr(kind, name, watched(name, method))
     return calls
 
@@ -98,7 +98,7 @@ def test_features_select_and_declare(case, tmp_path):
 def test_only_the_columns_that_are_used_are_read(case, tmp_path, monkeypatch):
     write(case, tmp_path, PARTS[:1])
     ds = case.read(tmp_path)
-    calls = spy(monkeypatch, ds, "read", "scan", "take", "take_at", "decoder")
+    calls = spy(monkeypatch, ds, "read", "scan", "take", "take_at", "take_mapped", "decoder")
     only = ds.map(lambda element: element[case.id])
     assert list(only) == sorted(only.shuffle()) == sorted(only.shuffle(50)) == list(range(200))
     names = {name for each in calls.values() for args in each for a in args if type(a) is list for name in a}

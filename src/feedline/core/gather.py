@@ -46,6 +46,18 @@ def gather_arrays(
     return outs
 
 
+def gather_runs(
+    sources: np.ndarray, which: np.ndarray, starts: np.ndarray, sizes: np.ndarray, width: int
+) -> np.ndarray:
+    """The bytes of runs of items of `width` bytes, from buffers that are given by address and size."""
+    table = _plain(sources // (1, max(width, 1)))
+    if ((sizes < 0) | (sizes > table[which, 1])).any():
+        raise IndexError("a row lies outside its array")
+    out = buffers.empty(int(sizes.sum()) * width, np.uint8)
+    _copy_ragged(out.ctypes.data, table, _plain(which), _plain(starts), _plain(sizes), width)
+    return out
+
+
 def footprint(column: Column) -> int:
     """How much memory the column keeps alive, which for a few rows of a large array is all of that."""
     base = column.values.base

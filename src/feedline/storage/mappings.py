@@ -138,6 +138,8 @@ def _compile() -> int:
         sigaction=libc.address("sigaction"),
     )
     with global_compiler_lock:
+        binding.initialize_native_target()  # Numba does so only for its first kernel.
+        binding.initialize_native_asmprinter()
         machine = binding.Target.from_default_triple().create_target_machine(opt=0, jit=True)
         engine = binding.create_mcjit_compiler(binding.parse_assembly(source), machine)
         engine.finalize_object()

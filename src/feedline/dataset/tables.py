@@ -1,0 +1,69 @@
+"""The sources of tables. pyarrow is imported when one is called."""
+
+import functools
+from typing import Any
+
+from feedline.core.chunk import Chunk
+from feedline.core.errors import public
+from feedline.dataset.dataset import Dataset
+from feedline.dataset.reading import Features, Options, dataset_of, opens
+from feedline.dataset.stages.sources import Load, Source
+from feedline.formats.arrow import IPC, PARQUET
+from feedline.runtime.demand import Demand
+from feedline.runtime.order import Request
+
+
+@opens(*PARQUET)
+@public
+def read_parquet(
+    files: Any, features: Features = None, *, on_error: str = "raise", storage_options: Options = None
+) -> Dataset:
+    """Parquet files, as a dict for each row. The arguments are those of `fl.read`."""
+    from feedline.formats.arrow.parquet import Parquet
+
+    return dataset_of("read_parquet", files, Parquet(), features, on_error, storage_options)
+
+
+@opens(*IPC)
+@public
+def read_arrow(
+    files: Any, features: Features = None, *, on_error: str = "raise", storage_options: Options = None
+) -> Dataset:
+    """Arrow's IPC files or streams, or a folder that Hugging Face's `save_to_disk` wrote. See `fl.read`."""
+    from feedline.formats.arrow.hugging_face import saved_files
+    from feedline.formats.arrow.ipc import Ipc
+
+    files = saved_files(files, storage_options)
+    return dataset_of("read_arrow", files, Ipc(), features, on_error, storage_options)
+
+
+@public
+def from_arrow(table: Any, features: Features = None, *, on_error: str = "raise") -> Dataset:
+    """The rows of a `pyarrow.Table`, or of a `datasets.Dataset` as it was selected or filtered.
+
+    The table is not copied. `features` and `on_error` are those of `fl.read`.
+    """
+    from feedline.formats.arrow.memory import InMemory
+
+    return Dataset(_Table(InMemory(table, features), on_error))
+
+
+class _Table(Source):
+    def __init__(self, table: Any, on_error: str) -> None:
+        super().__init__("from_arrow", f"{table.count} rows", table.spec, on_error)
+        self._table, self.class_names = table, table.class_names
+
+    def slots(self, *counts: int) -> int:
+        return self._table.count
+
+    def loader(self, demand: Demand) -> Load:
+        taker = functools.cache(self._table.taker)
+        taker(demand.leaves)  # It refuses the columns that cannot be leaves.
+
+        def load(request: Request, leaves: frozenset[int]) -> Chunk:
+            return taker(leaves)(request.positions)
+
+        return load
+
+    def content(self) -> Any:
+        return self._table

@@ -1,0 +1,164 @@
+"""Parquet as a `Format`. A block is a row group."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from feedline.core.errors import DataError
+from feedline.formats.arrow import PARQUET
+from feedline.formats.arrow.kinds import Kind, Path, nodes
+from feedline.formats.arrow.schema import is_asked, kind_of
+from feedline.formats.arrow.tabular import ARROW_ERRORS, Tabular
+from feedline.formats.arrow.values import gaps
+from feedline.formats.format import Block, Columns
+from feedline.storage import faults
+from feedline.storage.file import File
+
+_MAGIC = b"PAR1"
+_PIECE = 3 << 20  # Bytes that are decoded at a time.
+_CAUTIOUS = 256  # Rows of strings or lists to start with. Through a dictionary they may be of any size.
+_BUFFER = 256 << 10  # Bytes that are read at a time, of each column.
+_FOOTERS = 32 << 20  # Bytes of them that are kept.
+
+
+class _Footer(NamedTuple):
+    metadata: Any
+    schema: Any
+    leaves: list[tuple[Path, bool]]  # For each of the file's columns: its path, and whether it is in a list.
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Parquet(Tabular):
+    suffixes = PARQUET
+
+    def kind(self, file: File) -> Kind:
+        """The footer says where values are missing, but for lists, where it counts the empty ones too."""
+        metadata, schema, leaves, _ = footer = self._footer(file)
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        missing: set[Path] = set()
+        doubts: dict[str, int] = {}  # For each such column, a row group that may tell.
+        for column, (path, in_list) in enumerate(leaves):
+            is_optional = metadata.schema.column(column).max_definition_level > 0
+            for number, group in enumerate(
+                groups if is_optional and is_asked(path[:1], self.features) else ()
+            ):
+                known = group.column(column).statistics
+                if (count := known.null_count if known and known.has_null_count else None) != 0:
+                    if in_list or not count:
+                        doubts.setdefault(path[0], number)
+                    else:
+                        missing.add(path)
+                    break
+        flags = (path in missing and not each.num_fields for each, path, _ in nodes(pa.struct(list(schema))))
+        kind = kind_of(schema, list(flags)[1:])
+        if doubts:
+            columns = [number for number, (path, _) in enumerate(leaves) if path[0] in doubts]
+            for group in sorted(set(doubts.values()))[:2]:
+                for batch in _sample(_batches(file, footer, group, columns, ahead=False)):
+                    seen = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    arrays = [seen.get(field.name, pa.nulls(0, field.type)) for field in schema]
+                    kind = kind.merged(kind_of(schema, (flag for each in arrays for flag in gaps(each))))
+        return kind
+
+    def blocks(self, file: File) -> Sequence[Block]:
+        metadata = self._footer(file).metadata
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        return [Block(group.num_rows, group.total_byte_size, number) for number, group in enumerate(groups)]
+
+    def read(self, file: File, block: Block, names: Sequence[str]) -> Iterator[Columns]:
+        footer, paths = self._footer(file), self.schema.needed(names)
+        self.check(footer.schema, names)
+        done = 0
+        try:
+            for batch in _batches(file, footer, block.place, _columns(footer, paths)):
+                arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+                yield self.schema.columns(arrays, len(batch), names)
+                done += len(batch)
+        except ARROW_ERRORS as cause:
+            blamed = next((name for name in names if self._fails(file, footer, block, name, done)), None)
+            problem = f"the row group is damaged: {faults.reason(cause)}."
+            raise DataError(problem, faults.RECOVER, feature=blamed) from cause
+
+    def _fails(self, file: File, footer: _Footer, block: Block, name: str, done: int) -> bool:
+        """Whether this leaf cannot be read on its own. pyarrow's errors do not name the column."""
+        try:
+            batches = _batches(file, footer, block.place, _columns(footer, self.schema.needed([name])))
+            return sum(map(len, batches)) != block.rows
+        except ARROW_ERRORS:
+            return True
+
+    def _footer(self, file: File) -> _Footer:
+        kept = self.kept.setdefault("footers", {})
+        if not (footer := kept.get(file.path)):
+            if sum(each.size for each in list(kept.values())) > _FOOTERS:
+                kept.clear()
+            footer = kept[file.path] = _read_footer(file)
+        return footer
+
+
+def _read_footer(file: File) -> _Footer:
+    with file.open() as opened:
+        size = opened.seek(0, 2)
+        opened.seek(size - min(size, max(size // 256, 8), 64 << 10))  # pyarrow would fetch 64 KB of any file.
+        tail = opened.read()
+        if (length := int.from_bytes(tail[-8:-4], "little") + 8) + 4 > size or not tail.endswith(_MAGIC):
+            if file.read(0, 4) == _MAGIC or not size:
+                raise DataError("the file is cut short: Parquet's footer is missing.", faults.RECOVER)
+            raise DataError(
+                f"this is not a Parquet file, or it is encrypted: it starts with {file.read(0, 24)!r}."
+            )
+        opened.seek(size - length)
+        data = opened.read(max(length - len(tail), 0)) + tail[-length:]
+    reader = pq.ParquetFile(pa.BufferReader(_MAGIC + data))
+    schema = reader.schema_arrow
+    found = nodes(pa.struct(list(schema)))
+    leaves = [(path, in_list) for each, path, in_list in found if not types.is_nested(each)]
+    return _Footer(reader.metadata, schema, leaves, max(length, _FOOTERS // 1024))
+
+
+def _columns(footer: _Footer, paths: set[Path]) -> list[int]:
+    """Those with these paths. Where the file lacks one, a neighbour tells the lengths of its lists."""
+    numbers = {path: number for number, (path, _) in enumerate(footer.leaves)}
+
+    def nearest(path: Path) -> list[int]:
+        while len(path) and not (found := [n for own, n in numbers.items() if own[: len(path)] == path]):
+            path = path[:-1]
+        return found[:1] if path else []
+
+    return sorted({n for path in paths for n in ([numbers[path]] if path in numbers else nearest(path))})
+
+
+def _batches(
+    file: File, footer: _Footer, number: int, columns: list[int], ahead: bool = True
+) -> Iterator[Any]:
+    """Some columns of a row group, a few megabytes at a time."""
+    group = footer.metadata.row_group(number)
+    chunks = [group.column(column) for column in columns]
+    starts = [
+        min(each.dictionary_page_offset or each.data_page_offset, each.data_page_offset) for each in chunks
+    ]
+    ranges = [(start, each.total_compressed_size) for start, each in zip(starts, chunks, strict=True)]
+    size = sum(max(each.total_uncompressed_size, 4 * each.num_values) for each in chunks)
+    rows = 1 + _PIECE * group.num_rows // max(size, group.num_rows, 1)
+    is_fixed = all(
+        each.physical_type != "BYTE_ARRAY" and each.num_values == group.num_rows for each in chunks
+    )
+    with file.open(ranges if ahead else ()) as opened:
+        options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
+        reader = pq.ParquetFile(opened, metadata=footer.metadata, **options).reader
+        for batch in reader.iter_batches(
+            rows if is_fixed else min(rows, _CAUTIOUS), [number], columns, False
+        ):
+            yield batch
+            reader.set_batch_size(
+                1 + _PIECE * len(batch) // max(batch.get_total_buffer_size(), len(batch), 1)
+            )
+
+
+def _sample(batches: Iterator[Any]) -> Iterator[Any]:
+    return (batch for _, batch in zip(range(2), batches, strict=False))
