@@ -10,7 +10,7 @@ import textwrap
 
 import pytest
 
-from feedline.core import digest as digests
+import feedline as fl
 from feedline.core.digest import digest
 
 
@@ -65,7 +65,8 @@ def test_a_change_in_another_module_is_seen(tmp_path, monkeypatch, source, insta
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     if installed:
-        monkeypatch.setattr(digests, "_INSTALLED", (*digests._INSTALLED, str(tmp_path)))
+        (tmp_path / "inner-1.dist-info").mkdir()
+        (tmp_path / "inner-1.dist-info" / "RECORD").write_text("inner.py,,\n")
     (tmp_path / "outer.py").write_text("import inner\ndef apply(x): return inner.step(x)")
 
     def named(step):
@@ -80,6 +81,52 @@ def test_a_change_in_another_module_is_seen(tmp_path, monkeypatch, source, insta
             sys.modules.pop("inner", None)
 
     assert named(1) == named(1) != named(2)
+
+
+@pytest.mark.parametrize(
+    ("folder", "recorded"),
+    [
+        (".local/lib/python3.11/site-packages", "nothing"),
+        ("usr/lib/python3/dist-packages", "nothing"),
+        ("target", "library/__init__.py"),
+        ("project", "other/__init__.py"),
+    ],
+)
+def test_a_library_counts_by_its_version_wherever_it_is_installed(tmp_path, monkeypatch, folder, recorded):
+    site = tmp_path / folder
+    (site / "library").mkdir(parents=True)
+    (site / "library" / "__init__.py").write_text("STATE = (x for x in ())\ndef fn(): return STATE")
+    (site / "some-1.dist-info").mkdir()
+    (site / "some-1.dist-info" / "RECORD").write_text(f"{recorded},,\n")
+    monkeypatch.syspath_prepend(site)
+    library = importlib.import_module("library")
+    monkeypatch.setitem(sys.modules, "library", sys.modules.pop("library"))
+    if folder == "project":  # The user's own code is looked into, also when it lies beside packages.
+        with pytest.raises(fl.ArgumentError, match="cannot tell when a generator"):
+            digest(lambda: library.fn())
+        return
+    before, library.__version__ = digest(lambda: library.fn()), "2"
+    assert digest(lambda: library.fn()) != before
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import os\nfn = lambda: os.environ['TEST_SCALE']",
+        "from os import environ\nNAME = 'TEST_SCALE'\nfn = lambda: environ.get(NAME)",
+        "import os\nfn = lambda kind='TEST': os.getenv(f'{kind}_SCALE')",
+        "import os, functools\nfn = functools.cache(lambda: os.path.expandvars('$TEST_SCALE/x'))",
+    ],
+)
+def test_the_environment_variables_that_it_names_count_and_no_others(monkeypatch, source):
+    exec(source, names := {"__name__": "user"})
+    monkeypatch.delenv("TEST_SCALE", raising=False)
+    found = {digest(names["fn"])}
+    for scale, rank in ("10", "11", "20"):
+        monkeypatch.setenv("TEST_SCALE", scale)
+        monkeypatch.setenv("LOCAL_RANK", rank)
+        found.add(digest(names["fn"]))
+    assert len(found) == 3
 
 
 SCRIPT = """

@@ -6,29 +6,31 @@ It is the same in every process for the same inputs. When in doubt it differs, w
 import contextlib
 import copyreg
 import dataclasses
-import dis
 import functools
 import hashlib
 import importlib
 import inspect
 import logging
+import modulefinder
+import os
+import re
 import sys
-import sysconfig
 import threading
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping
 from io import BytesIO, IOBase, StringIO
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError
+from feedline.core.installed import is_installed
 from feedline.core.origin import Origin
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_ENVIRONMENT = {"environ", "environb", "getenv", "getenvb", "expandvars"}
 _IMMATERIAL = (
     Origin,
     logging.Logger,
@@ -36,20 +38,39 @@ _IMMATERIAL = (
     type(threading.Lock()),
     type(threading.RLock()),
     threading.local,
+    type(os.environ),  # Most of it differs from rank to rank. See `_variables`.
 )
+
+
+class Survey(NamedTuple):
+    digest: str
+    memos: list[Any]  # The user's functions under `functools.cache`, whose results the digest cannot see.
 
 
 def digest(root: Any) -> str:
     """Raises `ArgumentError` if `root` reaches an object that cannot be looked into."""
-    return _digest(root, {})
+    return survey(root).digest
 
 
-def _digest(root: Any, seen: MutableMapping[int, tuple[int, Any]]) -> str:
-    """`seen` numbers the objects met so far. Holding each keeps its id from being reused."""
+def survey(root: Any) -> Survey:
+    met: list[Any] = []
+    found = _digest(root, {}, met)
+    if variables := _variables(met):
+        found = _digest([found, variables], {}, [])
+    memos = [each for each in met if isinstance(each, functools._lru_cache_wrapper)]
+    return Survey(found, [each for each in memos if _is_users(inspect.unwrap(each))])
+
+
+def _digest(root: Any, seen: MutableMapping[int, tuple[int, Any]], met: list[Any]) -> str:
+    """`seen` numbers the objects so far. Holding each keeps its id from being reused.
+
+    The strings and the callables are added to `met`.
+    """
     hashed = hashlib.sha256()
     stack = [root]
     while stack:
-        value = stack.pop()
+        if isinstance(value := stack.pop(), str) or callable(value):
+            met.append(value)
         if isinstance(value, str | bytes | int | float | complex | None):
             hashed.update(f"{value!r};".encode(errors="backslashreplace"))
         elif type(value) is np.ndarray and not value.dtype.hasobject:
@@ -61,12 +82,36 @@ def _digest(root: Any, seen: MutableMapping[int, tuple[int, Any]]) -> str:
             if not isinstance(value, tuple):  # Whether equal tuples are one object is up to the interpreter.
                 seen[id(value)] = len(seen), value
             if isinstance(value, set | frozenset):  # Its order is chance, so no member sees another's marks.
-                parts = sorted(_digest(each, ChainMap({}, seen)) for each in value)
+                parts = sorted(_digest(each, ChainMap({}, seen), met) for each in value)
             else:
                 parts = list(_parts(value))
             hashed.update(f"{type(value).__qualname__}({len(parts)});".encode())
             stack += reversed(parts)
     return hashed.hexdigest()
+
+
+def _variables(met: list[Any]) -> list[tuple[str, str]]:
+    """The environment variables that the user's code may read: those that it names, in whole or in part."""
+    codes = [code for each in met if _is_users(each) for code in _codes(each.__code__)]
+    readers = [code for code in codes if _ENVIRONMENT & {*code.co_names, *code.co_freevars}]
+    if not readers:
+        return []
+    texts = [each for code in readers for each in code.co_consts if isinstance(each, str)]
+    parts = tuple(word for text in texts for word in re.findall(r"\w{3,}", text))
+    names = {each for each in met if isinstance(each, str)} - {"_"}  # The shell sets that to the command.
+    return sorted(
+        (name, value)
+        for name, value in os.environ.items()
+        if name in names or name.startswith(parts) or name.endswith(parts)
+    )
+
+
+def _is_users(value: Any) -> bool:
+    if not isinstance(value, FunctionType):
+        return False
+    package = str(value.__globals__.get("__name__")).partition(".")[0]
+    is_library = package == "feedline" or package in sys.stdlib_module_names
+    return not (is_library or is_installed(value.__code__.co_filename))
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -107,7 +152,7 @@ def _only_wraps(value: Any) -> bool:
         return False
     file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
     ours = type(value).__module__.startswith("feedline.")
-    return (ours or str(file).startswith(_INSTALLED)) and not isinstance(value, functools.partial)
+    return (ours or is_installed(str(file))) and not isinstance(value, functools.partial)
 
 
 def _definition(value: Any) -> Iterator[Any]:
@@ -121,7 +166,7 @@ def _definition(value: Any) -> Iterator[Any]:
         value.__code__.co_filename if isinstance(value, FunctionType) else getattr(module, "__file__", None)
     )
     built_in = getattr(module, "__name__", None) in sys.stdlib_module_names
-    installed = built_in or str(file).startswith(_INSTALLED) or getattr(package, "__name__", "") == "feedline"
+    installed = built_in or is_installed(str(file)) or getattr(package, "__name__", "") == "feedline"
     if installed:
         yield getattr(module, "__name__", None), getattr(value, "__qualname__", None)
         yield str(vars(package).get("__version__")) if package else None
@@ -156,9 +201,8 @@ def _named(namespace: dict[str, Any], names: set[str], entered: set[int]) -> Ite
     for name in sorted(names & namespace.keys()):
         value = namespace[name]
         yield name, value
-        own = isinstance(value, ModuleType) and not str(getattr(value, "__file__", _INSTALLED[0])).startswith(
-            _INSTALLED
-        )
+        own = isinstance(value, ModuleType) and hasattr(value, "__file__")
+        own = own and not is_installed(str(value.__file__))
         if own and not value.__name__.startswith("feedline") and id(value) not in entered:
             yield from _named(vars(value), names, entered | {id(value)})
 
@@ -166,13 +210,11 @@ def _named(namespace: dict[str, Any], names: set[str], entered: set[int]) -> Ite
 def _imported(function: FunctionType) -> Iterator[ModuleType]:
     """The modules that it imports as it runs."""
     for code in _codes(function.__code__):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-            if step.opname == "IMPORT_NAME":
+        for kind, arguments in modulefinder.ModuleFinder().scan_opcodes(code):
+            if kind != "store":
+                level, members, name = (0, *arguments)[-3:]
                 with contextlib.suppress(ImportError):  # An optional one.
-                    yield importlib.__import__(
-                        step.argval, function.__globals__, None, members.argval or (), level.argval
-                    )
+                    yield importlib.__import__(name, function.__globals__, None, members or (), level)
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

@@ -9,7 +9,6 @@ import os
 import pickle
 import random
 import sys
-import sysconfig
 import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline.core.errors import TraceError
+from feedline.core.installed import is_installed
 from feedline.core.origin import Origin, in_library
 
 T = TypeVar("T")
@@ -31,7 +31,6 @@ _ADVICE = (
     "Or use a NumPy generator:      ds.map_python(lambda example, rng: ..., seed=0)\n"
     "If one fixed draw is meant, make it outside the function."
 )
-_STANDARD = sysconfig.get_path("stdlib")
 _UNWATCHED = ("feedline.graph.trace", "importlib._bootstrap", "_frozen_importlib")  # And all that they call.
 _GENERATORS = ("random", "secrets", "uuid")  # Modules that draw for their callers.
 _CONTAINERS = ("builtins", "collections", "functools", "itertools", "_thread")
@@ -54,9 +53,7 @@ def without_hidden_randomness(trace: Callable[[], T], outline: Callable[[T], str
 
 
 def is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    installed = file.startswith((_STANDARD, "<frozen")) or "site-packages" in file or "dist-packages" in file
-    return not installed and not in_library(frame)
+    return not is_installed(frame.f_code.co_filename) and not in_library(frame)
 
 
 class _Watch:
