@@ -1,7 +1,6 @@
 import os
 import pickle
-import subprocess
-import sys
+import resource
 import textwrap
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats import recording
 
 ROWS = [
     {"n": i, "image": np.full((i % 3, 2), i, np.uint8), "words": [b"w" * i] * (i % 2), "steps": [[i], []]}
@@ -82,16 +80,52 @@ def test_it_restores_random_access(where):
     assert list(fl.range(0).cache(where)) == []
 
 
-def test_a_damaged_cache_is_rebuilt(logged, tmp_path, caplog):
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("harm", ["flip", "flip the index", "cut", "remove"])
+def test_a_damaged_piece_is_rebuilt_alone(logged, tmp_path, caplog, harm, shuffled):
     ds, computed = logged
     list(ds.cache(tmp_path / "cache"))
-    list(ds.cache(tmp_path / "cache"))
-    assert computed() == 40
     values = max((tmp_path / "cache").glob("*/*.values"), key=os.path.getsize)
-    values.write_bytes(values.read_bytes()[:-1] + b"\xff")
-    assert plain(ds.cache(tmp_path / "cache")) == plain(ROWS)
-    assert computed() == 80
-    assert "damaged" in caplog.text
+    data = bytearray(values.read_bytes())
+    data[{"flip": 30, "flip the index": -40}.get(harm, 0)] ^= 1
+    values.unlink() if harm == "remove" else values.write_bytes(data[: 50 if harm == "cut" else None])
+    for _ in range(2):
+        cached = ds.cache(tmp_path / "cache")
+        found = sorted(cached.shuffle() if shuffled else cached, key=lambda each: each["n"])
+        assert plain(found) == plain(ROWS)
+    assert 40 < computed() <= 46
+    assert caplog.text.count("is damaged, and is rebuilt") == 1
+
+
+@pytest.mark.parametrize("prefetch", [0, 1])
+def test_files_that_are_cut_while_open_are_made_again(tmp_path, prefetch):
+    data = np.random.default_rng(0).random((400, 1000))
+    ds = (
+        fl.from_arrays((np.arange(400), data))
+        .cache(tmp_path)
+        .shuffle()
+        .repeat(3)
+        .with_options(memory=1 << 16)
+    )
+    rows = iter(ds.prefetch(prefetch))
+    next(rows)
+    for path in sorted(tmp_path.glob("*/*.values"))[:3]:
+        os.truncate(path, 0)
+    assert [(row == data[n]).all() for n, row in rows] == [True] * 1199
+    assert all(path.stat().st_size for path in tmp_path.glob("*/*.values"))
+
+
+def test_a_damaged_piece_is_not_made_again_by_other_code(tmp_path):
+    scale = [2]
+    ds = fl.range(9).map_python(lambda x: x * scale[0]).cache(tmp_path)
+    list(ds)
+    os.truncate(next(tmp_path.glob("*/*.values")), 0)
+    scale[0] = 3
+    with pytest.raises(fl.DataError, match=r"damaged, cut or gone(?s:.*)Run the program again"):
+        list(ds)
+    scale[0] = 2
+    assert list(fl.range(9).map_python(lambda x: x * scale[0]).cache(tmp_path)) == list(range(0, 18, 2))
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_folder_that_cannot_be_written_is_an_error(tmp_path):
@@ -135,25 +169,46 @@ def test_it_is_never_stale(tmp_path, verb):
     assert len(list((tmp_path / "cache").glob("*/manifest.json"))) == 1 + len(changes)
 
 
-@pytest.mark.slow
-def test_ranks_that_share_a_cache_fill_it_once(tmp_path):
-    script = """
-        import feedline as fl
-        def slow(x):
-            with open("log", "a") as file:
-                file.write("x")
-            return x * 2
-        ds = fl.range(300).map(lambda x: x + 1).map_python(slow, "int64[]").cache("cache").shuffle()
-        assert sorted(ds) == list(range(2, 602, 2))
-    """
-    (tmp_path / "rank.py").write_text(textwrap.dedent(script))
-    ranks = [subprocess.Popen([sys.executable, "rank.py"], cwd=tmp_path) for _ in range(3)]
-    assert [rank.wait() for rank in ranks] == [0, 0, 0]
-    assert (tmp_path / "log").read_text() == "x" * 300
+def test_thousands_of_features_and_many_caches_need_few_descriptors(tmp_path):
+    wide = {f"f{n}": np.arange(4) + n for n in range(2000)}
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 60, limits[1]))
+    try:
+        rows = list(fl.from_arrays(wide).cache(tmp_path).shuffle())
+        caches = [fl.range(n).cache(tmp_path).shuffle() for n in range(900, 904)]
+        assert [sorted(each) for each in caches] == [list(range(n)) for n in range(900, 904)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert sorted(row["f1999"] - row["f1"] + row["f0"] for row in rows) == [1998, 1999, 2000, 2001]
 
 
-def test_version_1_of_the_format_opens():
-    specs = [fl.Spec("int64[?]"), fl.Spec("bytes[]")]
-    chunk = recording.load(specs, Path(__file__).parents[1] / "fixtures" / "cache-v1", lambda: None)
-    assert [chunk.columns[0].row(row).tolist() for row in range(2)] == [[1, 2], [3]]
-    assert chunk.columns[1].items.row(1).tobytes() == b"two"
+def test_an_error_after_it_names_the_record_in_the_source(tmp_path, where):
+    paths = [
+        fl.write_tfrecords(tmp_path / name, [{"n": n + k} for n in range(9)])[0]
+        for name, k in (("a", 0), ("b", 9))
+    ]
+    ds = (
+        fl.read_tfrecords(paths).cache(where).shuffle().map_python(lambda x: 1 // int(x["n"] - 13), "int64[]")
+    )
+    with pytest.raises(fl.DataError) as caught:
+        list(ds)
+    assert (caught.value.path, caught.value.record) == (str(paths[1]), 4)
+    assert caught.value.offset == os.path.getsize(paths[1]) // 9 * 4
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_stand_ins_are_chosen_and_marked_as_with_no_cache(tmp_path, where, filtered, shuffled):
+    path = fl.write_tfrecords(tmp_path / "data", [{"n": n} for n in range(30)])
+    ds = fl.read_tfrecords(path, on_error="replace")
+    ds = ds.filter(lambda x: x["n"] != 3) if filtered else ds
+    ds = ds.map_python(lambda x: {"n": x["n"] + 0 // int(x["n"] % 7)}, {"n": "int64[]"})
+    cached = ds.cache(where).shuffle() if shuffled else ds.cache(where)
+    for _ in range(2):
+        batches = iter(cached.batch(32, pad_remainder=True))
+        (batch,) = batches
+        assert sorted(batch["n"][batch["valid"]]) == [
+            n for n in range(30) if n % 7 and (n, filtered) != (3, True)
+        ]
+        assert batches.stats().replaced == 5
+        assert shuffled or (batch["n"] == ds.batch(32, pad_remainder=True).first()["n"]).all()

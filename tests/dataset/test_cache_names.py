@@ -163,7 +163,7 @@ SCRIPT = """
         source.map(prepare).padded_batch(2),
         source.map_python(functools.partial(Encode(), extra=1), "int64[?]"),
     ):
-        print(ds.cache("cache").stage._entry().name)
+        print(ds.cache("cache").stage.survey().digest)
 """
 
 

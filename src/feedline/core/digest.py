@@ -21,7 +21,7 @@ from collections.abc import Iterator, MutableMapping
 from io import BytesIO, IOBase, StringIO
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -45,6 +45,7 @@ _IMMATERIAL = (
 class Survey(NamedTuple):
     digest: str
     memos: list[Any]  # The user's functions under `functools.cache`, whose results the digest cannot see.
+    keepers: list[CodeType]  # The user's code that has somewhere to keep a value from one call to the next.
 
 
 def digest(root: Any) -> str:
@@ -58,7 +59,9 @@ def survey(root: Any) -> Survey:
     if variables := _variables(met):
         found = _digest([found, variables], {}, [])
     memos = [each for each in met if isinstance(each, functools._lru_cache_wrapper)]
-    return Survey(found, [each for each in memos if _is_users(inspect.unwrap(each))])
+    memos = [each for each in memos if _is_users(inspect.unwrap(each))]
+    keepers = [*map(inspect.unwrap, memos), *filter(_has_state, filter(_is_users, met))]
+    return Survey(found, memos, [each.__code__ for each in keepers])
 
 
 def _digest(root: Any, seen: MutableMapping[int, tuple[int, Any]], met: list[Any]) -> str:
@@ -106,6 +109,16 @@ def _variables(met: list[Any]) -> list[tuple[str, str]]:
     )
 
 
+def _has_state(function: FunctionType) -> bool:
+    """Whether it is a method, or names something that can be filled in."""
+    names = {name for code in _codes(function.__code__) for name in code.co_names}
+    values = [function.__globals__[name] for name in names & function.__globals__.keys()]
+    values += [*map(_cell, function.__closure__ or ()), *(function.__defaults__ or ())]
+    fixed = (str, bytes, int, float, tuple, os.PathLike, ModuleType, np.ndarray)
+    is_method = function.__code__.co_varnames[:1] in (("self",), ("cls",))
+    return is_method or not all(isinstance(each, fixed) or callable(each) for each in values)
+
+
 def _is_users(value: Any) -> bool:
     if not isinstance(value, FunctionType):
         return False
@@ -119,9 +132,8 @@ def _parts(value: Any) -> Iterator[Any]:
         yield None if value.closed else value.getvalue()
     elif isinstance(value, _IMMATERIAL):
         return
-    elif (torch := sys.modules.get("torch")) and isinstance(
-        value, torch.Tensor
-    ):  # Its pickle has an address.
+    elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        # Its pickle has an address.
         values = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
         yield from (str(value.dtype), tuple(value.shape), values)
     elif isinstance(value, Dim):
@@ -212,7 +224,7 @@ def _imported(function: FunctionType) -> Iterator[ModuleType]:
     for code in _codes(function.__code__):
         for kind, arguments in modulefinder.ModuleFinder().scan_opcodes(code):
             if kind != "store":
-                level, members, name = (0, *arguments)[-3:]
+                level, members, name = cast(Any, (0, *arguments))[-3:]
                 with contextlib.suppress(ImportError):  # An optional one.
                     yield importlib.__import__(name, function.__globals__, None, members or (), level)
 

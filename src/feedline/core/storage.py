@@ -9,9 +9,13 @@ from pathlib import Path
 import platformdirs
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_dir("feedline"))
+
+
 def cache_folder(*parts: str) -> Path | None:
     """A folder under the user's cache (or `FEEDLINE_CACHE`), or None where it cannot be written."""
-    folder = Path(os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_dir("feedline"), *parts)
+    folder = cache_root().joinpath(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

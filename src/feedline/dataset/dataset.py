@@ -335,12 +335,17 @@ class Dataset:
     # Running.
 
     @public
-    def cache(self, path: Any = None) -> "Dataset":
+    def cache(self, path: Any = None, *, depends_on: Any = ()) -> "Dataset":
         """Compute the elements once, and keep them in memory or in the folder `path`.
 
-        A disk cache is used only while the files, the code and the values it refers to stay the same.
+        A disk cache is used only while the files, the code and the values it refers to stay the same, and
+        so do the files that its functions read from Python. Ranks that share the folder fill it together.
+
+        Args:
+            path: The folder.
+            depends_on: Files, folders or globs that native code or another program reads for the pipeline.
         """
-        return self._then(Cache(self.stage, path))
+        return self._then(Cache(self.stage, path, depends_on))
 
     @public
     def prefetch(self, n: int) -> "Dataset":

@@ -4,6 +4,7 @@ Each is a fresh interpreter that gets the function through cloudpickle. Unlike `
 never runs the user's script again, and works inside a daemon such as a `DataLoader` worker.
 """
 
+import functools
 import mmap
 import os
 import pickle
@@ -12,11 +13,11 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from feedline.core.errors import DataError
+from feedline.core.watching import Reads
 from feedline.runtime.pool import Stopped
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from feedline.runtime.processes import serve; serve()"
@@ -26,11 +27,11 @@ class Workers:
     """Calls `job(*args, on_row)` in other processes: as many as there are threads calling at once.
 
     The job calls `on_row(row)` as it goes, so that a worker's death can be laid at one row. It gives a
-    `Done`, whose errors keep their causes as text.
+    `Done`, whose errors keep their causes as text. The files that it reads are added to `reads`.
     """
 
-    def __init__(self, pickled_job: bytes) -> None:
-        self._job = pickled_job
+    def __init__(self, pickled_job: bytes, reads: Reads) -> None:
+        self._job, self._reads = pickled_job, reads
         self._all: list[_Worker] = []
         self._idle: list[_Worker] = []
         self._closed = False
@@ -45,9 +46,9 @@ class Workers:
         try:
             if self._closed:
                 raise EOFError
-            for message in [*messages, pickle.dumps(args, protocol=5)]:
+            for message in [*messages, pickle.dumps((args, bool(self._reads.journals)), protocol=5)]:
                 worker.connection.send_bytes(message)
-            result, error, causes = worker.connection.recv()
+            result, error, causes, notes = worker.connection.recv()
         except (EOFError, OSError):
             problem, row = worker.cause_of_death(), worker.row[0]
             if self._closed:
@@ -56,6 +57,7 @@ class Workers:
             advice = "A crash in native code, os._exit, or a lack of memory can do that."
             raise DataError(f"the worker process died ({problem}).", advice, row=row) from None
         self._idle.append(worker)
+        self._reads.add(notes)
         for each, cause in zip([error] if error else result.failed.values(), causes, strict=True):
             each.__cause__ = RuntimeError(f"in the worker process:\n{cause}")
         if error:
@@ -98,21 +100,22 @@ def serve() -> None:
     """A worker's whole life: it ends when the parent's end of the connection closes."""
     connection = Connection(int(sys.argv[1]))
     row = memoryview(mmap.mmap(int(sys.argv[2]), 8)).cast("q")
-    job: Callable[..., Any] | None = None
+    job: Any = None
     try:
         pickled_job = connection.recv_bytes()
         while True:
-            args, row[0] = connection.recv(), 0
+            (args, is_heard), row[0] = connection.recv(), 0
             try:
                 job = job or pickle.loads(pickled_job)
-                done, error = job(*args, lambda number: row.__setitem__(0, number)), None
+                call = functools.partial(job, *args, lambda number: row.__setitem__(0, number))
+                (done, notes), error = job.reads.report(call, is_heard), None
             except Exception as failure:
-                done, error = None, failure
+                done, notes, error = None, {}, failure
             errors: Any = done.failed.values() if done else [error]
             causes = {
                 id(each): "".join(traceback.format_exception(each.__cause__ or each)) for each in set(errors)
             }
             problem = error and DataError(f"the worker failed: {error!r}", row=0)
-            connection.send((done, problem, [causes[id(each)] for each in errors]))
+            connection.send((done, problem, [causes[id(each)] for each in errors], notes))
     except (EOFError, OSError):
         return

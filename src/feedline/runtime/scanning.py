@@ -52,14 +52,14 @@ class Scan:
     def over(self, slots: range | np.ndarray = EVERYTHING) -> Iterator[Stretch]:
         """An error is raised after the rows before it, however they fell into tasks."""
         ahead = self.run.ahead if self.rows else self.run.in_background
-        for stretch in ahead(self.owner, self._tasks(slots)):
+        for stretch in ahead(self.owner, self.tasks(slots)):
             error, stretch.error = stretch.error, None
             if len(stretch.slots) and (stretch.done.rows or not error):
                 yield stretch
             if error:
                 raise error
 
-    def _tasks(self, slots: Any) -> Iterator[Callable[[], Stretch]]:
+    def tasks(self, slots: Any) -> Iterator[Callable[[], Stretch]]:
         run, reader, given, pulled = self.run, self.reader, 0, 0
         while len(slots):
             rows = run.rows_for(self.owner, pulled / max(given, 1), exact=not self.rows)

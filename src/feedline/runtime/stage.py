@@ -14,6 +14,7 @@ from feedline.core.keys import key_of
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec
 from feedline.core.tree import Tree
+from feedline.core.watching import Reads
 from feedline.runtime import arranging, failing
 from feedline.runtime.demand import Access, Demand
 from feedline.runtime.parts import Part, Work
@@ -38,6 +39,7 @@ class Stage:
         splits: It honours `Demand.share`.
         random_stages: How many stages up to and with this one draw random numbers.
         looks_back: About how many rows its input is planned again when it resumes.
+        reads: The files that it reads through the user's Python, for a disk cache.
         distributed: The `distribute` that it is or follows, if there is one.
     """
 
@@ -62,7 +64,7 @@ class Stage:
 
     def __init__(self, label: str, spec: Tree, *inputs: "Stage") -> None:
         self.label, self.spec, self.inputs = label, spec, inputs
-        self.origin = Origin.here()
+        self.origin, self.reads = Origin.here(), Reads()
         self._arguments: Any = self._arguments if inputs else None
         self.sparse: Stage | None = next((each.sparse for each in inputs if each.sparse), None)
         self.blocker: Stage | None = next((each.blocker for each in inputs if each.blocker), None)

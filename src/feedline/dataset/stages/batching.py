@@ -49,12 +49,6 @@ class Batching(Stage):
 
     def __init__(self, label: str, source: Stage, collation: Collation, remainder: Remainder) -> None:
         self._remainder = remainder
-        if remainder.mask_key and any(s.name == "cache" and "replace" in s.on_error for s in source.walk()):
-            raise ArgumentError(
-                "a cache does not know which of its elements are stand-ins, so pad_remainder cannot mark "
-                "them.",
-                'To count each record once, read with on_error="skip".',
-            )
         self._collation = (
             collation.masked(remainder.mask_key, _blanks(source)) if remainder.mask_key else collation
         )

@@ -23,7 +23,7 @@ class Distribute(Stage):
 
     def __init__(self, source: Stage, rank: Any, world_size: Any, lanes: Any) -> None:
         if rank is None or world_size is None:
-            found = _launched_as()
+            found = launched_as()
             rank, world_size = (
                 found[0] if rank is None else rank,
                 found[1] if world_size is None else world_size,
@@ -107,7 +107,7 @@ class Distribute(Stage):
                 )
 
 
-def _launched_as() -> tuple[int, int]:
+def launched_as() -> tuple[int, int]:
     """This process's rank and the number of ranks. A framework is asked only if the program uses it."""
     torch, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
     if torch and torch.is_available() and torch.is_initialized():

@@ -107,7 +107,9 @@ class Items(Source):
             found = (call_user(self, "the sequence", call, record=n) for n, call in enumerate(calls))
             with self._turn():
                 self.spec = observed_spec(found) or no_elements(self.name)
-        self._job = Job(fetch, False, Spec("int64[]"), self.origin, False, self.spec, advice, "the sequence")
+        self._job = Job(
+            fetch, False, Spec("int64[]"), self.origin, self.reads, False, self.spec, advice, "the sequence"
+        )
         if workers == "processes":
             pickled(self._job)
 

@@ -17,6 +17,7 @@ from feedline.core.failures import Failures, attempt, survivors
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree
+from feedline.core.watching import Reads
 from feedline.dataset.stages.rowwise import RowWise
 from feedline.graph.function import check_callable
 from feedline.runtime.demand import Demand
@@ -41,7 +42,7 @@ SLOW_PYTHON = (
 def call_user(stage: Any, who: str, call: Callable[[], Any], **where: int) -> Any:
     """`call()`. Whatever it raises becomes a `DataError` that says for which element."""
     try:
-        return call()
+        return stage.reads.watch(call)
     except Exception as error:
         problem = f"{who} raised {type(error).__name__}: {error}"
         raise DataError(problem, origin=stage.origin, **where) from error  # type: ignore[arg-type]
@@ -59,6 +60,7 @@ class Job:
     many: bool  # Whether it yields any number of results.
     takes: Tree
     origin: Origin
+    reads: Reads
     go_on: bool  # After an element fails.
     gives: Tree = None
     advice: str = ""
@@ -118,7 +120,7 @@ def runner(demand: Demand, job: Job, processes: bool) -> Callable[[Chunk, np.nda
     run = demand.run
     if not processes:
         return lambda chunk, keys: job(chunk, keys, lambda row: run.check())
-    workers = run.closing(Workers(pickled(job)))
+    workers = run.closing(Workers(pickled(job), job.reads))
 
     def sent(chunk: Chunk, keys: np.ndarray | None) -> Done:
         def some(rows: Request) -> Done:  # Only a worker's death raises.
@@ -155,7 +157,9 @@ class Python(RowWise):
         self.varies = self.draws = seed is not None
         self.random_stages += self.varies
         check_callable(fn, self.verb, source.spec, 1 + self.varies)
-        self._job = Job(fn, self.verb == "flat_map", source.spec, self.origin, bool(self.on_error))
+        self._job = Job(
+            fn, self.verb == "flat_map", source.spec, self.origin, self.reads, bool(self.on_error)
+        )
         self._job.advice = DECLARE if spec is None else ""
         self.spec = self._job.gives = self._observe() if spec is None else as_specs(spec)
         self.reorders = self.multiplies and any(stage.varies for stage in self.walk())
@@ -187,7 +191,7 @@ class Python(RowWise):
 
         vars(stage).pop("branches", None)
         RowWise.__init__(stage, self.label, tree.map_leaves(scaled, self.spec), source)
-        stage.random_stages, stage.origin = self.random_stages, self.origin
+        stage.random_stages, stage.origin, stage.reads = self.random_stages, self.origin, self.reads
         stage._job = replace(self._job, takes=source.spec, gives=tree.map_leaves(scaled, self._job.gives))
         return stage
 

@@ -1,0 +1,228 @@
+"""A disk cache notices the files that its functions read, and no others."""
+
+import functools
+import glob
+import os
+import pickle
+import posix
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import feedline as fl
+
+
+@pytest.fixture(autouse=True)
+def _inside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    write("in/value", 1)
+
+
+def write(path, value):
+    Path(path).write_text(str(value))
+
+
+def read(path="in/value"):
+    return int(Path(path).read_text())
+
+
+def built():
+    """How many caches have been filled."""
+    return len(glob.glob("cache/*/manifest.json"))
+
+
+def if_there(_):
+    return read("in/new") if os.path.exists("in/new") else 1
+
+
+def if_it_opens(_):
+    try:
+        return read("in/new")
+    except FileNotFoundError:
+        return 1
+
+
+def on_a_thread(_):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(read).result()
+
+
+def through_scratch_files(_):
+    with tempfile.TemporaryDirectory() as folder, open("log", "a") as log:
+        log.write(f"{os.path.getsize('log') if log.tell() > 9 else ''}x")
+        write(f"{folder}/copy", read())
+        return read(f"{folder}/copy")
+
+
+class Items:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, _):
+        return read()
+
+
+def mapped(fn, **how):
+    return lambda: fl.range(4).map_python(fn, **how)
+
+
+def kept_in_a_dict():
+    memo = {}
+    return fl.range(4).map_python(lambda _: memo.get(0) or memo.setdefault(0, read()), "int64[]")
+
+
+def kept_by_functools():
+    load = functools.cache(lambda: read())
+    load()  # Where nobody watches.
+    return fl.range(4).map_python(lambda _: load())
+
+
+def kept_by_a_library():
+    """The digest does not look into a `threading.local`, and the file is read only to find the spec."""
+    memo = threading.local()
+    return fl.range(4).map_python(lambda _: vars(memo).get(0) or vars(memo).setdefault(0, read())).prefetch(0)
+
+
+def behind_a_filled_cache(path):
+    list(inner := fl.range(4).map_python(lambda _: read(), "int64[]").cache(path))
+    return inner.map(lambda x: x + 0)
+
+
+PIPELINES = {
+    "opened": mapped(lambda _: read()),
+    "by NumPy": mapped(lambda _: int(np.loadtxt("in/value"))),
+    "absent": mapped(if_it_opens),
+    "looked for": mapped(if_there),
+    "listed": mapped(lambda _: len(os.listdir("in"))),
+    "globbed": mapped(lambda _: len(list(Path("in").glob("*")))),
+    "on a thread": mapped(on_a_thread),
+    "scratch": mapped(through_scratch_files),
+    "traced": lambda: fl.range(4).map(lambda x: 0 * x + read()),
+    "sequence": lambda: fl.from_sequence(Items()),
+    "generator": lambda: fl.from_generator(lambda: (read() for _ in range(4))),
+    "flat_map": lambda: fl.range(2).flat_map(lambda _: [read()] * 2),
+    "dict": kept_in_a_dict,
+    "functools": kept_by_functools,
+    "library": kept_by_a_library,
+    "memory cache": lambda: behind_a_filled_cache(None),
+    "disk cache": lambda: behind_a_filled_cache("inner"),
+    "process": mapped(lambda _: int(Path("in/value").read_text()), spec="int64[]", workers="processes"),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "process")) for n in PIPELINES]
+)
+def test_a_change_to_what_a_function_reads_is_seen(name):
+    for value in (1, 2):
+        for shuffled in (False, True):
+            ds = PIPELINES[name]().cache("cache")
+            assert list(ds.shuffle() if shuffled else ds) == [value] * 4
+            assert built() == value
+        write("in/value", 2)
+        write("in/new", 2)
+    assert os.stat is posix.stat
+
+
+@pytest.mark.parametrize("memoised", [functools.cache, None])
+def test_two_caches_that_share_a_memo_both_depend_on_its_file(memoised):
+    for value in (1, 2):
+        write("in/value", value)
+        memo = {}
+        load = (
+            memoised(lambda: read())
+            if memoised
+            else lambda memo=memo: memo.get(0) or memo.setdefault(0, read())
+        )
+        both = (fl.range(n).map_python(lambda _, load=load: load(), "int64[]").cache("cache") for n in (3, 4))
+        first, second = both
+        assert list(first.concatenate(second)) == [value] * 7
+
+
+def test_what_other_threads_and_pipelines_read_does_not_count():
+    other, stop = fl.range(3).map_python(lambda _: read("other"), "int64[]").repeat, threading.Event()
+
+    def noise():
+        for _ in other():
+            if read("other") and stop.is_set():
+                return
+
+    for value in (1, 2):
+        write("other", value)
+        stop.clear()
+        (thread := threading.Thread(target=noise)).start()
+        try:
+            assert list(fl.range(200).map_python(lambda _: read()).cache("cache")) == [1] * 200
+        finally:
+            stop.set()
+            thread.join()
+    assert built() == 1
+
+
+def test_a_file_that_is_written_anew_as_it_was_does_not_count(caplog):
+    for value in (1, 1, 2, 1):
+        write("in/value", value)
+        assert list(PIPELINES["opened"]().cache("cache")) == [value] * 4
+    assert built() == 2
+    assert caplog.text.count("is filled anew, as 'in/value' has changed") == 1
+
+
+@pytest.mark.parametrize("source", ["sequence", "generator"])
+def test_every_one_of_many_files_counts_and_is_noted_about_once(source):
+    paths = [f"in/{n}" for n in range(1500)]
+    for path in paths:
+        write(path, 1)
+    for last in (1, 1, 20):
+        if last > 1:
+            write(paths[-1], last)
+        items = fl.from_sequence(paths).map_python(lambda path: read(path.decode()))
+        ds = items if source == "sequence" else fl.from_generator(lambda: map(read, paths))
+        assert sum(ds.cache("cache")) == 1499 + last
+    assert built() == 2
+    assert sum(map(os.path.getsize, glob.glob("cache/*/*.reads"))) < 2 * 1500 * 30
+
+
+def test_the_pieces_of_a_pass_that_was_left_go_stale_too():
+    assert list(fl.range(100).map_python(lambda _: read()).cache("cache").prefetch(0).take(50)) == [1] * 50
+    assert glob.glob("cache/*/*.values")
+    write("in/value", 2)
+    assert list(fl.range(100).map_python(lambda _: read()).cache("cache")) == [2] * 100
+
+
+def test_the_functions_of_os_pass_for_themselves_while_it_fills():
+    def fn(_):
+        return os.stat in os.supports_dir_fd and pickle.loads(pickle.dumps(os.stat))("in/value").st_size == 1
+
+    assert list(fl.range(1).map_python(fn, "bool[]").cache("cache")) == [True]
+
+
+@pytest.mark.parametrize("declared", ["in/deep/value", [Path("in")], ("in/*/val*",), "."])
+def test_depends_on_covers_what_python_does_not_see(declared):
+    import pyarrow
+
+    Path("in/deep").mkdir()
+    for value in (1, 20):
+        write("in/deep/value", value)
+        for _ in range(2):
+            ds = fl.range(2).map_python(lambda _: int(pyarrow.OSFile("in/deep/value").read()))
+            assert list(ds.cache("cache", depends_on=declared)) == [value] * 2
+    assert built() == 2
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ("typo", "there is nothing there"),
+        ("in/*.typo", "nothing there"),
+        (3, "takes local files"),
+        ("s3://b/k", "local"),
+    ],
+)
+def test_depends_on_must_name_something(declared, message):
+    with pytest.raises(fl.ArgumentError, match=message):
+        fl.range(2).cache("cache", depends_on=declared)
