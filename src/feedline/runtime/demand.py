@@ -56,6 +56,7 @@ class Demand:
     in_lanes: bool = False  # Other lanes have the same stages open.
     within: Selection | None = None
     anchored: Any = None  # The stage whose position a later one records already.
+    branch: str = ""  # The way to this stage through the joins downstream.
 
     def but(self, **changes: Any) -> "Demand":
         return replace(self, **changes)

@@ -24,7 +24,7 @@ _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from feedline.runtime.processes
 
 
 class Workers:
-    """Calls `job(*args, on_row)` in other processes: as many as there are threads calling at once.
+    """Calls `job(*args, on_row, alone=True)` in other processes, one for each thread calling at once.
 
     The job calls `on_row(row)` as it goes, so that a worker's death can be laid at one row. It gives a
     `Done`, whose errors keep their causes as text. The files that it reads are added to `reads`.
@@ -107,7 +107,7 @@ def serve() -> None:
             (args, is_heard), row[0] = connection.recv(), 0
             try:
                 job = job or pickle.loads(pickled_job)
-                call = functools.partial(job, *args, lambda number: row.__setitem__(0, number))
+                call = functools.partial(job, *args, lambda number: row.__setitem__(0, number), alone=True)
                 (done, notes), error = job.reads.report(call, is_heard), None
             except Exception as failure:
                 done, notes, error = None, {}, failure

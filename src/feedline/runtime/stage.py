@@ -172,7 +172,9 @@ class Stage:
         prefixes = self.prefixes
         inputs = []
         for number, (stage, prefix) in enumerate(zip(self.branches, prefixes, strict=True)):
-            asked = self.asks(demand.but(saved=below(prefix, demand.saved)), number)
+            asked = self.asks(
+                demand.but(saved=below(prefix, demand.saved), branch=demand.branch + prefix), number
+            )
             inputs.append(self.opened(stage, asked))
         read = demand.run.meter.timed(self.account, self.read(demand, *inputs))
         reader = Derived(self, read, inputs, prefixes, self.slack)

@@ -19,7 +19,15 @@ from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree
 from feedline.core.values import as_value, rows_column
-from feedline.dataset.stages.python import DECLARE, Job, call_user, no_elements, pickled, runner
+from feedline.dataset.stages.python import (
+    DECLARE,
+    Job,
+    call_user,
+    for_processes,
+    no_elements,
+    runner,
+    workers_key,
+)
 from feedline.dataset.stages.sources import Load, Source
 from feedline.runtime.demand import Demand
 from feedline.runtime.failing import blame
@@ -110,18 +118,18 @@ class Items(Source):
         self._job = Job(
             fetch, False, Spec("int64[]"), self.origin, self.reads, False, self.spec, advice, "the sequence"
         )
-        if workers == "processes":
-            pickled(self._job)
+        self._seeds = for_processes(self._job) if workers == "processes" else []
 
     def slots(self, *counts: int) -> int:
         return self._count
 
     def loader(self, demand: Demand) -> Load:
         run = runner(demand, self._job, self._workers == "processes")
+        key = workers_key(self, demand, self._seeds) if self._workers == "processes" else None
 
         def load(request: Request, leaves: frozenset[int]) -> Done:
             with self._turn():
-                done = run(numbers := _numbers(request), None)
+                done = run(numbers := _numbers(request), None if key is None else request.keys(key))
             blame(done.failed, numbers.places, self.origin, tolerant=False)
             return done
 

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -14,6 +14,8 @@ from feedline.core.chunk import Chunk
 from feedline.core.elements import OBSERVED, observed_spec, snapshot, to_columns
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.failures import Failures, attempt, survivors
+from feedline.core.generators import Generators, chosen_seeds
+from feedline.core.keys import key_of
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree
@@ -65,12 +67,23 @@ class Job:
     gives: Tree = None
     advice: str = ""
     who: str = "the function"
+    takes_rng: bool = False
 
-    def __call__(self, chunk: Chunk, keys: np.ndarray | None, on_row: Callable[[int], None]) -> Done:
+    @functools.cached_property
+    def _generators(self) -> Generators:
+        return Generators(self.fn)
+
+    def __call__(
+        self, chunk: Chunk, keys: np.ndarray | None, on_row: Callable[[int], None], alone: bool = False
+    ) -> Done:
+        """If it is `alone` in its process, the keys also seed every generator that it may draw from."""
         found: list[list[Tree]] = []
         failed: Failures = {}
         for row, call in enumerate(self.calls(chunk, keys)):
             on_row(row)
+            if alone and keys is not None:
+                again = functools.partial(self._again, chunk, keys, row)
+                call = functools.partial(self._generators.seeded, int(keys[row]), call, again)
             try:
                 found.append(call())
             except DataError as error:
@@ -84,7 +97,7 @@ class Job:
         # The function gets copies, which it may change: the rows may be a cache's, or be needed again.
         kept = Chunk({leaf: column.read_only() for leaf, column in chunk.columns.items()}, chunk.places)
         for row, element in enumerate(hand_over(self.takes, kept)):
-            extra = () if keys is None else (np.random.default_rng(keys[row]),)
+            extra = (np.random.default_rng(keys[row]),) if keys is not None and self.takes_rng else ()
             yield functools.partial(call_user, self, self.who, functools.partial(self._call, element, *extra))
 
     def columns(self, chunk: Chunk, found: list[list[Tree]], failed: Failures) -> Done:
@@ -107,6 +120,10 @@ class Job:
         return Done.of(
             Chunk.concatenate(chunks), good.repeat(counts[good]) if failed or self.many else None, failed
         )
+
+    def _again(self, chunk: Chunk, keys: np.ndarray, row: int) -> list[Tree]:
+        """On a new copy, as the function may have changed the first."""
+        return next(self.calls(chunk.take(slice(row, row + 1)), keys[row:]))()
 
     def _call(self, *args: Any) -> list[Tree]:
         result = self.fn(*args)
@@ -142,6 +159,17 @@ def pickled(job: Job) -> bytes:
         raise ArgumentError(f"{job.who} cannot be sent to a process: {error}", advice) from None
 
 
+def for_processes(job: Job) -> list[int]:
+    """Raise unless it can be sent. Gives the seeds that the user chose for its generators."""
+    pickled(job)
+    return chosen_seeds(job.fn)
+
+
+def workers_key(stage: Stage, demand: Demand, seeds: Sequence[int]) -> np.uint64:
+    """For the generators in a stage's worker processes. As on threads, no two stages draw alike."""
+    return key_of("workers", demand.run.epoch, demand.branch, *stage.place, *seeds)
+
+
 class Python(RowWise):
     """`map_python`, and what `flat_map` and `filter_python` share with it."""
 
@@ -160,20 +188,24 @@ class Python(RowWise):
         self._job = Job(
             fn, self.verb == "flat_map", source.spec, self.origin, self.reads, bool(self.on_error)
         )
-        self._job.advice = DECLARE if spec is None else ""
+        self._job.advice, self._job.takes_rng = DECLARE if spec is None else "", self.varies
         self.spec = self._job.gives = self._observe() if spec is None else as_specs(spec)
         self.reorders = self.multiplies and any(stage.varies for stage in self.walk())
-        if self._processes:
-            pickled(self._job)
+        self._seeds = for_processes(self._job) if self._processes else []
 
     def asks(self, demand: Demand, number: int) -> Demand:
         return demand.but(leaves=self.input.all_leaves)
 
+    def work(self, demand: Demand, make: Callable[[], Work], *key: Hashable) -> Work:
+        return super().work(demand, make, demand.branch, *key)
+
     def worker(self, demand: Demand) -> Work:
-        run, epoch = runner(demand, self._job, self._processes), demand.run.epoch
+        run, key = runner(demand, self._job, self._processes), self._key(demand.run.epoch)
+        if self._processes:
+            key = workers_key(self, demand, self._seeds) if key is None else key
 
         def transform(chunk: Chunk, request: Request) -> Done:
-            done = self.outcome(chunk, run(chunk, self._keys(request, epoch)))
+            done = self.outcome(chunk, run(chunk, None if key is None else request.keys(key)))
             return done.then(lambda: Done.of(done.chunk.keeping(demand.leaves)))
 
         return self.at_once(demand, self.input.all_leaves, transform)
@@ -203,8 +235,8 @@ class Python(RowWise):
             "Write it as a traced map if you can, or cache() its results." if self._processes else SLOW_PYTHON
         )
 
-    def _keys(self, request: Request, epoch: int) -> np.ndarray | None:
-        return None if self._seed is None else request.keys(self.key(self._seed, epoch))
+    def _key(self, epoch: int) -> np.uint64 | None:
+        return None if self._seed is None else self.key(self._seed, epoch)
 
     def _observe(self) -> Tree:
         if self.live:
@@ -213,10 +245,11 @@ class Python(RowWise):
             )
 
         def first_results() -> Iterator[Tree]:
-            failure = None
+            failure, key = None, self._key(0)
             for position, chunk in zip(range(1000), chunks, strict=False):
+                keys = None if key is None else Request.of(np.array([position])).keys(key)
                 try:
-                    for call in self._job.calls(chunk, self._keys(Request.of(np.array([position])), 0)):
+                    for call in self._job.calls(chunk, keys):
                         yield from call()
                 except DataError as error:
                     error.row = 0

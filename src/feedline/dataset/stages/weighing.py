@@ -97,7 +97,7 @@ class _Source:
         self._stream = planned(
             mix,
             measure,
-            demand.but(saved=saved),
+            demand.but(saved=saved, branch=demand.branch + mix.prefixes[number]),
             [measure.fact],
             range(start, ENDLESS),
             lambda: 1 + int(want.rows * share),

@@ -1,0 +1,116 @@
+"""The random generators that a function can draw from, so that a worker process can seed them for each call.
+
+Each worker has its own copies, made afresh in each epoch. Left alone, they would all give the same draws.
+"""
+
+import gc
+import hashlib
+import itertools
+import random
+import struct
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline.core.installed import is_installed
+
+T = TypeVar("T")
+
+_PLAIN = {str, bytes, int, float, bool, type(None), np.ndarray, CodeType}
+_MEMBERS = 2000  # Of one container. More than that is data.
+_LEGACY = (type(None), np.random.MT19937)  # A `RandomState` on any other is seeded through that.
+
+
+class Generators:
+    """The process's own, and those that `root` holds."""
+
+    def __init__(self, root: Any) -> None:
+        self._root, self._modules = root, 0
+        self._found: dict[int, Any] = {}
+        self._search()
+
+    def seeded(self, key: int, call: Callable[[], T], again: Callable[[], T]) -> T:
+        """`call()`, whose draws follow from `key` alone. `again` does the same from the start."""
+        self._seed(key)
+        result = call()
+        # A first call, or one that imports, may have made a generator and drawn from it as it came.
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
+            if self._search():
+                return self.seeded(key, again, again)
+        return result
+
+    def _search(self) -> bool:
+        """Whether there are new ones."""
+        count = len(self._found)
+        shared = [random, np.random, sys.modules.get("cv2"), _torchs("default_generator")]
+        self._found |= {id(each): each for each in (*filter(None, shared), *held_by(self._root))}
+        return len(self._found) > count
+
+    def _seed(self, key: int) -> None:
+        for number, source in enumerate(self._found.values()):
+            words = hashlib.blake2b(struct.pack("<QQ", key, number), digest_size=8).digest()
+            seed = int.from_bytes(words, "little")
+            if source is random or isinstance(source, random.Random):
+                source.seed(seed)
+            elif source is np.random or isinstance(source, np.random.RandomState):
+                source.seed(divmod(seed, 2**32))
+            elif isinstance(source, np.random.BitGenerator):
+                source.state = type(source)(seed).state
+            elif isinstance(source, ModuleType):
+                source.setRNGSeed(seed >> 33)
+            else:
+                source.manual_seed(seed)
+
+
+def chosen_seeds(root: Any) -> list[int]:
+    """Those that were given to its generators, where they remember. One from the system is far larger."""
+    seeds = (
+        getattr(each.seed_seq, "entropy", None)
+        if isinstance(each, np.random.BitGenerator)
+        else getattr(each, "initial_seed", lambda: None)()
+        for each in held_by(root)
+    )
+    return [int(seed) for seed in seeds if isinstance(seed, int | np.integer) and seed < 2**32]
+
+
+def held_by(root: Any) -> Iterator[Any]:
+    """In its attributes, its closure, or the user's modules and classes, in the same order in any process."""
+    kinds = (random.Random, np.random.RandomState, np.random.BitGenerator, _torchs("Generator") or ())
+    found, seen = [root], set()
+    for value in found:
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if issubclass(type(value), kinds) and type(getattr(value, "_bit_generator", None)) in _LEGACY:
+            yield value
+        else:
+            found += (each for each in _inside(value) if type(each) not in _PLAIN)
+
+
+def _inside(value: Any) -> Iterable[Any]:
+    kind = type(value)
+    if kind is FunctionType:
+        own = value.__globals__ if _is_users(value.__globals__.get("__name__")) else None
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), own
+    if issubclass(kind, ModuleType):
+        return [vars(value)] if _is_users(vars(value).get("__name__")) else ()
+    if issubclass(kind, type):
+        return [*vars(value).values(), *value.__bases__] if _is_users(value.__module__) else ()
+    if kind in (list, tuple, dict):
+        return list(itertools.islice(value.values() if kind is dict else value, _MEMBERS))
+    return gc.get_referents(value)[:_MEMBERS]
+
+
+def _is_users(module: Any) -> bool:
+    package = str(module).partition(".")[0]
+    if package == "feedline" or package in sys.stdlib_module_names:
+        return False
+    return not is_installed(str(getattr(sys.modules.get(module), "__file__", None)))
+
+
+def _torchs(name: str) -> Any:
+    return getattr(sys.modules.get("torch"), name, None)
