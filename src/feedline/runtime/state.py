@@ -11,6 +11,7 @@ from feedline.core import arguments, tree
 from feedline.core.errors import StateError
 from feedline.core.text import counted, listing, printable
 from feedline.runtime.adopting import adopted
+from feedline.runtime.layout import cursors_in, laid_out
 from feedline.runtime.order import ENDLESS
 from feedline.runtime.readers import Cursors, Restart
 from feedline.runtime.scanning import EVERYTHING
@@ -56,12 +57,10 @@ def save(stage: Stage, progress: Progress, span: range = EVERYTHING) -> dict[str
     # A source can be streamed here and not there, and would then be shuffled in another way.
     is_arranged = stage.looks_back or (stage.distributed and stage.distributed.lanes)
     streamed = {each.signature: not each.is_cheap() for each in stage.walk() if each.moves and is_arranged}
-    found = {"streamed": streamed | dict(progress.streamed), "origin": progress.origin}
-    found["cursors"] = (cursors := progress.cursors()) and {
-        **cursors,
-        "at": [progress.epoch, progress.position],
-    }
-    return copy.deepcopy(state | {key: value for key, value in found.items() if value})
+    if streamed := streamed | dict(progress.streamed):
+        state["streamed"] = list(map(list, streamed.items()))
+    at = [progress.epoch, span.start + span.step * progress.position]
+    return copy.deepcopy(state | laid_out(stage, progress.cursors(), progress.origin, at))
 
 
 def load(stage: Stage, given: Any, span: range = EVERYTHING, strict: bool = True) -> Progress:
@@ -127,16 +126,14 @@ def _parse(state: Any) -> tuple[int, Progress, range, list[str]]:
     """Checkpoint libraries may give numbers back as arrays of rank 0, and lists as tuples."""
     if not isinstance(state, Mapping):
         raise StateError(f"this is not a feedline state, but a {type(state).__name__}.", _PASS_IT)
-    with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
+    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         if (version := operator.index(state["version"])) > VERSION:
             problem = f"this state has format version {version}, and this feedline reads up to {VERSION}."
             raise StateError(problem, "Upgrade feedline.")
         epoch, position = operator.index(state["epoch"]), operator.index(state["position"])
         span = range(*state["positions"]) if "positions" in state else EVERYTHING
-        streamed, origin, cursors = (_plain(state.get(key, {})) for key in ("streamed", "origin", "cursors"))
-        saved_epoch, saved_position = cursors.pop("at", (epoch, position))
-        if saved_epoch != epoch or saved_position > position:  # It was edited. A replay finds the place.
-            origin, cursors = origin if saved_epoch == epoch else {}, {}
+        streamed = {source: bool(is_streamed) for source, is_streamed in state.get("streamed", ())}
+        cursors, origin = cursors_in(state, epoch, span.start + span.step * position)
         stages = state["stages"]
         if version >= 1 and epoch >= 0 and 0 <= position < ENDLESS and isinstance(stages, list | tuple):
             progress = Progress(epoch, position, False, streamed, origin, cursors)
@@ -144,14 +141,6 @@ def _parse(state: Any) -> tuple[int, Progress, range, list[str]]:
     raise StateError(
         f"this is not a feedline state, or is a damaged one. Its keys are {listing(state)}.", _PASS_IT
     )
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):  # A generator's own state stays as it is.
-        return {key: each if key == "state" else _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _refuse_moved_splits(last: Stage) -> None:

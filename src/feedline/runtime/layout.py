@@ -1,0 +1,55 @@
+"""How a state holds its cursors.
+
+`torch.distributed.checkpoint` takes dicts apart, merges the ranks' keys, and loads only the keys that a fresh
+state has. So all states of a pipeline have the same keys, one of them for each of the rank's lanes. Under
+each is a list with no dict in it: the epoch and position at which the cursors were taken, and the cursors.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.runtime.readers import Cursors, above, below
+from feedline.runtime.stage import Stage
+
+_DICT = "="  # Starts a list of keys and values in turn.
+
+
+def laid_out(stage: Stage, cursors: Cursors, origin: Cursors, at: list[int]) -> dict[str, Any]:
+    if not (ranks := stage.distributed) or not ranks.lanes:
+        return {"cursors": [*at, _flat(cursors)]}
+    width = ranks.lanes // ranks.ranks
+    lanes = {name.partition("/")[0] for name in cursors if "/" in name}
+    lanes |= {str(ranks.rank * width + lane) for lane in range(width)}
+    return {
+        "cursors": [*at, _flat({name: each for name, each in cursors.items() if "/" not in name})],
+        "lanes": {lane: [*at, _flat(below(f"{lane}/", cursors))] for lane in sorted(lanes, key=int)},
+        "origin": [at[0], 0, _flat(origin)],
+    }
+
+
+def cursors_in(state: Mapping[str, Any], epoch: int, position: int) -> tuple[Cursors, Cursors]:
+    """The cursors and the origin, unless the state was edited to lie before them. A replay finds the rest."""
+
+    def usable(entry: Any) -> dict[str, Any]:
+        return _nested(entry[2]) if entry and entry[0] == epoch and entry[1] <= position else {}
+
+    cursors = usable(state.get("cursors"))
+    for lane, entry in state.get("lanes", {}).items():
+        cursors |= above(f"{lane}/", usable(entry))
+    return cursors, usable(state.get("origin"))
+
+
+def _flat(value: Any) -> Any:
+    if isinstance(value, Mapping):  # A generator's own state may be anything. A tuple is left whole.
+        pairs = ((key, (each,) if key == "state" else _flat(each)) for key, each in value.items())
+        return [_DICT, *(each for pair in pairs for each in pair)]
+    return list(map(_flat, value)) if isinstance(value, list | tuple) else value
+
+
+def _nested(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value.tolist() if hasattr(value, "tolist") else value
+    if not (value and isinstance(value[0], str) and value[0] == _DICT):
+        return list(map(_nested, value))
+    pairs = zip(value[1::2], value[2::2], strict=True)
+    return {key: each[0] if key == "state" else _nested(each) for key, each in pairs}
