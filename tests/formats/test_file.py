@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import time
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,8 @@ def test_a_seekable_file(put):
 
 def test_wanted_ranges_are_fetched_at_once_and_only_once(web):
     opened = file_at(web.put("a", DATA)).open([(5000, 10), (10, 20), (30, 70)])
+    while len(web.requests) < 2:  # With no read.
+        time.sleep(0.01)
     assert sorted(asked for _, asked in web.requests) == ["bytes=10-99", "bytes=5000-5009"]
     opened.seek(20)
     assert opened.read(50) == DATA[20:70] and len(web.requests) == 2

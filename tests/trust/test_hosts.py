@@ -35,7 +35,7 @@ def test_eight_ranks_start_together_on_empty_caches(tmp_path):
     fl.write_tfrecords(tmp_path / "data" / "x", ({"x": x} for x in range(640)), shards=4, compression="gzip")
     env = os.environ | {"FEEDLINE_CACHE": str(tmp_path / "cache")}
     assert numbers_from([start(tmp_path / "data", rank, 8, env=env) for rank in range(8)]) == list(range(640))
-    assert len(list((tmp_path / "cache").glob("index/*.index"))) == 1
+    assert len(list((tmp_path / "cache").glob("index-v2/*.index"))) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it drops root's capabilities as Linux does")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from feedline import FeedlineError, __version__
-from feedline.cli import check, convert, demo, head, inspect, profile, terminal, verify, warm
+from feedline.cli import cache, check, convert, demo, head, inspect, profile, terminal, verify, warm
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -64,5 +64,6 @@ for _command in (
     check.check,
     profile.profile,
     warm.warm,
+    cache.cache,
 ):
     app.command()(_reporting(_command))

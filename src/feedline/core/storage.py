@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
+
+from feedline.core.sharing import is_abandoned, own_name
 
 
 def cache_root() -> Path:
@@ -24,11 +25,25 @@ def cache_folder(*parts: str) -> Path | None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A hidden path to write to, which becomes `path` if the block succeeds and is removed if it fails."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+def drafting(path: Path) -> Iterator[Path]:
+    """A hidden path beside `path`, of this process's own. What is still there after the block is removed."""
+    temporary = path.with_name(f".{path.name}.{own_name()}.tmp")
     try:
         yield temporary
-        temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden path to write to, which becomes `path` if the block succeeds."""
+    with drafting(path) as temporary:
+        yield temporary
+        temporary.replace(path)
+
+
+def remove_abandoned(path: Path) -> None:
+    """Remove the drafts of `path` whose writers were killed."""
+    for draft in filter(is_abandoned, path.parent.glob(f".{path.name}.*.tmp")):
+        with contextlib.suppress(OSError):
+            draft.unlink()

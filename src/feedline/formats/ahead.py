@@ -5,21 +5,26 @@ import contextlib
 import itertools
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from feedline.formats.pieces import Piece, Pieces
-from feedline.storage.threads import Stopped
+from feedline.storage.threads import ALLOWANCE, Stopped
 
 T = TypeVar("T")
 
 _CLOSING = 0.5  # Seconds to wait for the threads. One that waits on a server ends when that answers.
+_MOST_AHEAD = 64  # Units of remote files.
+
+_fetching: "weakref.WeakSet[ReadAhead[Any]]" = weakref.WeakSet()  # They share what may be fetched ahead.
 
 
 class ReadAhead(Generic[T]):
     """Gives each unit with its pieces.
 
-    Of `width` that are read at once, and `ahead` more, about `room` bytes wait.
+    Of `width` that are read at once, and `ahead` more, about `room` bytes wait. Remote files may have
+    `fetching` more on their way, and the smaller their units prove to be, the more of them are read ahead.
     """
 
     def __init__(
@@ -29,9 +34,14 @@ class ReadAhead(Generic[T]):
         width: int,
         ahead: int,
         room: int,
+        fetching: int = 0,
     ) -> None:
+        if fetching:
+            ahead = max(ahead, width)  # Units that start together end together.
+            _fetching.add(self)
         self._read, self._units, self._first, self._ahead = read, units, width + ahead, ahead + 1
-        self._room = room // (width + ahead)
+        self._room, self._fetching, self._width, self._least = room, fetching, width, self._ahead
+        self._ended = self._bytes = 0
         self._stop = threading.Event()
         self._waiting: collections.deque[tuple[T, _Reader]] = collections.deque()
         self._running: set[_Reader] = set()
@@ -41,9 +51,9 @@ class ReadAhead(Generic[T]):
 
     def __next__(self) -> tuple[T, Iterator[Piece]]:
         for unit in itertools.islice(self._units, max(0, (self._first or self._ahead) - len(self._waiting))):
-            self._waiting.append(
-                (unit, reader := _Reader(self._read(unit, self._stop), self._room, self._stop))
-            )
+            room = self._room // (self._width + self._ahead - 1)
+            reader = _Reader(self._read(unit, self._stop), room, self._stop, self._allowance)
+            self._waiting.append((unit, reader))
             self._running.add(reader)
         self._first = 0
         if not self._waiting:
@@ -53,18 +63,27 @@ class ReadAhead(Generic[T]):
 
     def close(self) -> None:
         self._stop.set()
+        _fetching.discard(self)
         deadline, running = time.monotonic() + _CLOSING, set(self._running)
         for reader in running:
             reader.wake()
         for reader in running - {threading.current_thread()}:  # The collector may run on any thread.
             reader.join(max(deadline - time.monotonic(), 0))
 
+    def _allowance(self) -> int:
+        return self._fetching // max(len(_fetching), 1) // (self._width + self._ahead - 1)
+
     def _pieces(self, reader: "_Reader") -> Iterator[Piece]:
         while (item := reader.take()) is not None:
             if isinstance(item, Exception):
                 raise item
+            self._bytes += _weight(item)
             yield item
         self._running.discard(reader)
+        if self._fetching:
+            self._ended += 1
+            fitting = self._room * self._ended // (self._bytes + 1)
+            self._ahead = max(min(self._least + 2 * self._ended, fitting, _MOST_AHEAD), self._least)
         if self._stop.is_set():
             raise Stopped  # It must not pass for the unit's end.
 
@@ -72,15 +91,16 @@ class ReadAhead(Generic[T]):
 class _Reader(threading.Thread):
     """Runs a scan until about `room` bytes of it wait to be taken."""
 
-    def __init__(self, scan: Any, room: int, stop: threading.Event) -> None:
+    def __init__(self, scan: Any, room: int, stop: threading.Event, allowance: Callable[[], int]) -> None:
         super().__init__(name="feedline-reader", daemon=True)
-        self.scan, self.room, self.stop = scan, room, stop
+        self.scan, self.room, self.stop, self.allowance = scan, room, stop, allowance
         self.waiting: collections.deque[Piece | Exception | None] = collections.deque()
         self.changed = threading.Condition()
         self.start()
 
     def run(self) -> None:
         end = None
+        ALLOWANCE.set(self.allowance)
         try:
             with contextlib.closing(self.scan):
                 for item in self.scan:

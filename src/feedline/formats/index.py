@@ -1,9 +1,11 @@
 """The tables of a set of files: each made once, kept where it cost a scan, and joined for the whole set."""
 
 import contextlib
+import itertools
+import os
 import random
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import ArgumentError, DataError
+from feedline.core.storage import remove_abandoned
 from feedline.formats.format import part_of
 from feedline.formats.reader import Reader
 from feedline.formats.table import NO_ENTRIES, Damage, Table, refuse_hidden
@@ -20,8 +23,12 @@ from feedline.storage.cache import crc32, digest, locked
 from feedline.storage.file import File
 from feedline.storage.settings import Settings
 from feedline.storage.threads import NEVER, ProcessLock, side_by_side
+from feedline.storage.versions import originals
 
-_WORTH_SHARING = 1 << 20  # A smaller local file is scanned in less time than its lock takes.
+_WORTH_SHARING = 1 << 20  # A smaller local file is scanned in less time than an index of its own takes.
+_EARLIER = 4  # How many joined indexes of a folder are searched for what they know of its small files.
+_ALIKE = 14  # Characters of their names that are the same.
+_RUN = 64  # Small files that a thread takes at a time.
 
 
 @dataclass
@@ -36,7 +43,7 @@ class Joined:
 
     @classmethod
     def of(cls, stored: indexes.Stored) -> "Joined":
-        counts, heads, damage, plain = zip(*stored.facts, strict=True)
+        counts, heads, damage, plain, _ = zip(*stored.facts, strict=True)
         known = {number: [Damage(*d) for d in each] for number, each in enumerate(damage) if each}
         return cls(np.cumsum([0, *counts]), list(heads), known, all(plain), stored._replace(facts=None))
 
@@ -53,7 +60,8 @@ class Index:
 
     def __init__(self, reader: Reader, files: Sequence[File], settings: Settings) -> None:
         self.reader, self.files, self.settings = reader, files, settings
-        self._tables: dict[int, Table] = {}  # Without their entries, if the cache folder has those.
+        self._tables: dict[int, Table] = {}  # Without their entries.
+        self._unsaved: dict[int, Table] = {}  # Whole, as they are costly and the cache folder lacks them.
         self._joined: Joined | None = None
         self._lock = ProcessLock()
 
@@ -70,7 +78,7 @@ class Index:
         """The table, if it can be had without reading the file."""
         if number not in self._tables and (table := self._load(number, entries=False)):
             self._tables.setdefault(number, table)
-        return self._tables.get(number)
+        return self._tables.get(number) or self._unsaved.get(number)
 
     def joined(self, tolerant: bool, *, copy: bool = False) -> Joined:
         """With `copy`, files that have to be scanned and will need a local copy are scanned through it."""
@@ -83,8 +91,8 @@ class Index:
 
     def cached(self) -> Joined | None:
         """The joined table, if it can be had without reading the files."""
-        if not self._joined and (path := self._path(self.files)):
-            stored = indexes.load(path, self._key(self.files))
+        if not self._joined and (path := self._joined_path):
+            stored = indexes.load(path, self._joined_key)
             self._joined = stored and Joined.of(stored)
         return self._joined
 
@@ -92,35 +100,63 @@ class Index:
         """Drop the joined table, which has proved wrong, and with `number` that file's own too."""
         with self._lock():
             self._joined = None
-            indexes.forget(self._path(self.files))
+            for path in self._joined_paths():
+                indexes.forget(path)
             if number is not None:
                 self._tables.pop(number, None)
-                indexes.forget(self._path(self.files[number]))
+                self._unsaved.pop(number, None)
+                indexes.forget(self._path(number))
 
     def _join(self, tolerant: bool, copy: bool) -> Joined:
         facts: list[Any] = []
 
         def parts() -> Iterator[np.ndarray]:
             facts.clear()
-            work = side_by_side(lambda n, cancel: self._whole_table(n, tolerant, copy, cancel), range(count))
-            with contextlib.closing(work) as tables:
-                for table in tables:
-                    facts.append([table.rows, table.head, table.damage, table.is_plain_local])
-                    yield table.entries
+            with contextlib.closing(self._parts(tolerant, copy)) as each:
+                for fact, entries in each:
+                    facts.append(fact)
+                    yield entries
 
-        count = len(self.files)
-        if path := self._path(self.files):
+        if path := self._joined_path:
             self._share_scanning(tolerant, copy)
             with locked(path):
-                for abandoned in path.parent.glob(f".{path.name}.*.tmp"):
-                    indexes.forget(abandoned)
+                remove_abandoned(path)
                 if not self.cached():
-                    indexes.save(path, self._key(self.files), parts(), lambda: facts)
+                    indexes.save(path, self._joined_key, parts(), lambda: facts)
             if joined := self.cached():
                 return joined
         entries = np.concatenate(list(parts()))  # On a full disk, it is kept in memory.
         entries.flags.writeable = False
         return Joined.of(indexes.Stored(facts, entries, crc32(entries.data)))
+
+    def _parts(self, tolerant: bool, copy: bool) -> Generator[tuple[list[Any], np.ndarray], None, None]:
+        """What the joined index holds of each file in turn."""
+        earlier = {} if all(map(_is_costly, self.files)) else self._earlier_parts()
+
+        def part(number: int, cancel: threading.Event) -> tuple[list[Any], np.ndarray]:
+            if (found := earlier.get(key := self._key(number))) and not found[0][2]:
+                return found
+            table = self._whole_table(number, tolerant, copy, cancel)
+            return [table.rows, table.head, table.damage, table.is_plain_local, key], table.entries
+
+        runs: list[list[int]] = [[]]
+        for number, file in enumerate(self.files):
+            runs[-1].append(number)
+            runs += [[]] * (_is_costly(file) or len(runs[-1]) == _RUN)
+        with contextlib.closing(
+            side_by_side(lambda run, cancel: [part(n, cancel) for n in run], runs)
+        ) as each:
+            yield from itertools.chain.from_iterable(each)
+
+    def _earlier_parts(self) -> dict[str, tuple[list[Any], np.ndarray]]:
+        """By each file's key, so that one new small file costs one scan too."""
+        parts = {}
+        for path in self._joined_paths()[:_EARLIER]:
+            if stored := indexes.load(path, None, distrust=True):
+                ends = itertools.accumulate(fact[0] for fact in stored.facts)
+                for fact, end in zip(stored.facts, ends, strict=True):
+                    parts[fact[-1]] = fact, stored.entries[end - fact[0] : end]
+        return parts
 
     def _share_scanning(self, tolerant: bool, copy: bool) -> None:
         """Scan the files that nobody has yet, in an order of this process's own, so that few collide."""
@@ -138,12 +174,9 @@ class Index:
                 raise
 
     def _whole_table(self, number: int, tolerant: bool, copy: bool, cancel: threading.Event) -> Table:
-        file, path = self.files[number], self._path(self.files[number])
-        table = self._tables.get(number)
-        if table and path and not len(table.entries):  # The cache folder has them.
-            table = None
-        table = table or self._load(number)
-        if not table and path and _is_costly(file):
+        file, path = self.files[number], self._path(number)
+        table = self._unsaved.get(number) or self._load(number)
+        if not table and path:
             with locked(path, cancel):
                 table = self._load(number) or self._make(number, tolerant, copy, cancel)
         table = table or self._make(number, tolerant, copy, cancel)
@@ -154,30 +187,51 @@ class Index:
     def _make(self, number: int, tolerant: bool, copy: bool, cancel: threading.Event) -> Table:
         file = self.files[number].serving(cancel)
         if not self.reader.has_table and (copy or (self.settings.local_copy and file.stored.is_remote)):
-            file = file.copied()
+            file = file.copied(keep=copy)
         table = self.reader.table(file, tolerant)
         if not tolerant:  # The scan stopped there, so its table is not kept.
             refuse_hidden(table.damage, file.path)
-        path, key = self._path(self.files[number]), self._key([self.files[number]])
-        if not (path and indexes.save(path, key, [table.entries], table.facts)):
-            self._tables[number] = table
+        path = self._path(number)
+        is_saved = path and indexes.save(path, self._key(number), [table.entries], table.facts)
+        if not is_saved and (_is_costly(self.files[number]) or not len(table.entries)):
+            self._unsaved[number] = table
         return table
 
     def _load(self, number: int, *, entries: bool = True) -> Table | None:
-        path = self._path(file := self.files[number])
-        stored = path and indexes.load(path, self._key([file]), entries=entries, distrust=True)
+        path = self._path(number)
+        stored = path and indexes.load(path, self._key(number), entries=entries, distrust=True)
         return Table.from_facts(stored.facts, stored.entries) if stored else None
 
-    def _path(self, files: File | Sequence[File]) -> Path | None:
-        """Named by the paths alone, so that a new index replaces a stale one."""
-        each = [files] if isinstance(files, File) else files
-        if not self._folder or any(file.stored.stamp == "" for file in each):
+    def _path(self, number: int) -> Path | None:
+        """Named by the path alone, so that a new index replaces a stale one."""
+        file = self.files[number]
+        if not self._folder or not _is_costly(file) or file.original.stamp == "":
             return None
-        name = files.path if isinstance(files, File) else [file.path for file in files]
-        return self._folder / f"{digest((name, self._how))}.index"
+        return self._folder / f"{digest((file.original.name, self._how))}.index"
 
-    def _key(self, files: Sequence[File]) -> str:
-        return digest([tuple(file.stored) for file in files])
+    def _key(self, number: int) -> str:
+        return digest(self.files[number].original.version)
+
+    @cached_property
+    def _joined_path(self) -> Path | None:
+        """Those of the sets in one folder start alike."""
+        if not self._folder or any(entry.stamp == "" for entry in originals(self.files)):
+            return None
+        names = [file.original.name for file in self.files]
+        folder = digest((os.path.dirname(names[0]), self._how))
+        return self._folder / f"{folder[:_ALIKE]}{digest((names, self._how))[_ALIKE:]}.index"
+
+    def _joined_paths(self) -> list[Path]:
+        """Those that have been stored for this folder, the latest first."""
+        times, own = {}, self._joined_path
+        for path in own.parent.glob(f"{own.name[:_ALIKE]}*.index") if own else ():
+            with contextlib.suppress(OSError):
+                times[path] = path.stat().st_mtime
+        return sorted(times, key=times.__getitem__, reverse=True)
+
+    @cached_property
+    def _joined_key(self) -> str:
+        return digest([file.original.version for file in self.files])
 
     @cached_property
     def _folder(self) -> Path | None:
@@ -194,4 +248,4 @@ class Index:
 
 
 def _is_costly(file: File) -> bool:
-    return file.stored.is_remote or file.size >= _WORTH_SHARING
+    return file.is_remote or file.size >= _WORTH_SHARING

@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from feedline.formats.index import Index
 from feedline.formats.pieces import FileReader, Pieces, between
 from feedline.formats.reader import Gathering, Reader
 from feedline.formats.taking import Held, Rows, Take, no_rows, refusing_damage
+from feedline.storage import urls
 from feedline.storage.file import File
 from feedline.storage.paths import resolve
 from feedline.storage.settings import NO_LIMIT, Settings
 from feedline.storage.threads import NEVER
+from feedline.storage.versions import contents, originals
 
 
 class Source:
@@ -38,9 +41,7 @@ class Source:
         storage_options: Passed to fsspec, for remote files.
 
     Attributes:
-        paths: Each file's absolute path or URL.
-        sizes: Their sizes as stored, or -1 where a server does not say.
-        stamps: For each, a value that changes when the file does.
+        paths: Each file's absolute path, or its URL less any secret.
         has_table: Whether `blocks` comes from metadata, with no scan.
     """
 
@@ -79,8 +80,8 @@ class Source:
 
     def __setstate__(self, state: tuple[Reader, list[File], Settings]) -> None:
         reader, self._files, self._settings = state
-        self.paths, self.sizes, self.stamps, _ = zip(*(file.stored for file in self._files), strict=True)
-        self.storage_options = self._settings.storage_options
+        self.paths = tuple(file.path for file in self._files)
+        self.is_remote = any(file.is_remote for file in self._files)
         self._index = Index(reader, self._files, self._settings)
         self._use(reader)
 
@@ -96,6 +97,17 @@ class Source:
         other._use(Reader(format, self._files))
         return other
 
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The files' sizes as stored, or -1 where a server does not say."""
+        return tuple(entry.size for entry in originals(self._files))
+
+    @cached_property
+    def storage_options(self) -> dict[str, Any]:
+        """Those that reach what lies beside `paths`."""
+        options, given = self._settings.storage_options, [file.url or file.path for file in self._files]
+        return urls.split_login(given[0], options)[1] if len(set(map(urls.root, given))) == 1 else options
+
     def check_unchanged(self) -> None:
         """Raise if a local file has changed. Reading never mixes two versions, but may be slow to notice."""
         for file in self._files:
@@ -104,7 +116,9 @@ class Source:
     def content(self) -> Any:
         """All that the records depend on, for `core.digest`."""
         self.check_unchanged()
-        return self.paths, self.sizes, self.stamps, self.format, self._reader.leaves
+        if self.has_table:  # By then the format has said which siblings it reads.
+            self._index.table(0, True)
+        return self._once("content", lambda: contents(self._files)), self.format, self._reader.leaves
 
     @property
     def is_cheap(self) -> bool:
@@ -165,7 +179,7 @@ class Source:
         table = self._index.known(number) if stop and not self.has_table else None
         file = self._files[number].serving(cancel, table.horizon(stop) if table and stop else None)
         if self._settings.local_copy and file.stored.is_remote:
-            file = file.copied()
+            file = file.copied(keep=False)
         reader = FileReader(self._reader, file, self.paths, number, leaves, tolerant)
         if self.has_table:
             pieces = reader.listed(self._index.table(number, tolerant, cancel), place[0])
@@ -187,7 +201,7 @@ class Source:
         return isinstance(self.format, Gathering) or any(offers(self.format, m) for m in ("take", "take_at"))
 
     def _is_cheap(self) -> bool:
-        if not self._takes or any(file.stored.is_remote for file in self._files):
+        if not self._takes or self.is_remote:
             return False
         if not self.has_table and (joined := self._index.cached()):
             return joined.is_plain_local

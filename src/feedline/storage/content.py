@@ -11,9 +11,10 @@ from typing import Any
 from feedline.core.errors import DataError
 from feedline.storage import faults
 from feedline.storage.compression import HEAD, compression_of, decompressed
-from feedline.storage.remote import download
+from feedline.storage.entry import Entry
+from feedline.storage.remote.download import download
 from feedline.storage.settings import Settings
-from feedline.storage.stores import Entry, check_unchanged, is_http
+from feedline.storage.stores import check_unchanged
 from feedline.storage.threads import Stopped
 
 _PIECE = 256 << 10
@@ -56,7 +57,7 @@ class Stream(io.RawIOBase):
                 self._raw = self._stack.enter_context(open(entry.path, "rb", buffering=0))  # noqa: SIM115
                 if "compression" not in known or start >= entry.size:
                     head = os.pread(self._raw.fileno(), HEAD, 0)
-                    check_unchanged(entry, {})
+                    check_unchanged(entry)
                     known["compression"] = compression_of(head, settings)
                 self._raw.seek(start)
             stored = self._stored(0) if known["compression"] else iter(())
@@ -120,7 +121,7 @@ class Stream(io.RawIOBase):
             count = self._raw.readinto(memory)
         except OSError as error:
             raise faults.unreadable(self._entry.path, error) from error
-        check_unchanged(self._entry, {})  # Afterwards, so that no bytes of another version get out.
+        check_unchanged(self._entry)  # Afterwards, so that no bytes of another version get out.
         return count
 
     def _stored(self, start: int) -> Iterator[bytes]:
@@ -134,14 +135,9 @@ class Stream(io.RawIOBase):
 
     def _downloaded(self, start: int) -> Generator[bytes, None, None]:
         entry, options = self._entry, self._options
-        if start and is_http(entry.path):  # Or the middle of another version would look like damage.
-            check_unchanged(entry, options)
         if start < self._horizon:
-            for piece in download(entry, options, self._cancel, start, self._horizon):
-                if (start := start + len(piece)) == self._horizon:  # The reader may never ask for more.
-                    check_unchanged(entry, options)
-                yield piece
-        yield from download(entry, options, self._cancel, start)
+            yield from download(entry, options, self._cancel, start, self._horizon)
+        yield from download(entry, options, self._cancel, max(start, self._horizon))
 
     def _dropping(self, pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
         for piece in pieces:

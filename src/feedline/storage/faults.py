@@ -16,6 +16,10 @@ RECOVER = (
 )
 
 
+class Forbidden(UnavailableError):
+    """The store refuses to say whether the file is there."""
+
+
 def at(error: E, path: str, record: int | None = None, offset: int | None = None) -> E:
     """`error`, with its place."""
     error.path, error.record, error.offset = path, record, offset
@@ -66,6 +70,10 @@ def changed(path: str, how: str) -> ChangedError:
         "Let whatever writes it finish, then build the pipeline again.",
         path=path,
     )
+
+
+def replaced(path: str) -> ChangedError:
+    return changed(path, "it was replaced or written to")
 
 
 def unreadable(path: str, cause: Exception) -> ChangedError | UnavailableError:

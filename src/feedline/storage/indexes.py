@@ -12,9 +12,11 @@ import numpy as np
 
 from feedline.core.memory import read_only
 from feedline.core.storage import cache_folder, replacing
-from feedline.storage.cache import crc32
+from feedline.storage import eviction
+from feedline.storage.cache import Lease, crc32, touch
 
 _MAGIC, _VERSION = b"FLINDEX\0", 2
+FOLDER = f"index-v{_VERSION}"
 # The sizes and CRC-32s of the entries and of the JSON, the digest of what is indexed, the version, the magic.
 _FOOT = struct.Struct("<QQII32sI8s")
 _LOADED = 16 << 20  # Up to this size entries are read and verified at once. More are mapped.
@@ -24,25 +26,27 @@ class Stored(NamedTuple):
     facts: Any
     entries: np.ndarray
     checksum: int  # Of the entries.
+    lease: Lease | None = None  # If they are mapped.
 
     def is_intact(self) -> bool:
         return crc32(self.entries.data) == self.checksum
 
 
 def folder() -> Path | None:
-    return cache_folder(f"index-v{_VERSION}")
+    return cache_folder(FOLDER)
 
 
-def load(path: Path, key: str, *, entries: bool = True, distrust: bool = False) -> Stored | None:
-    """The index, unless it is absent, damaged or stale. With `distrust`, it is verified however large."""
+def load(path: Path, key: str | None, *, entries: bool = True, distrust: bool = False) -> Stored | None:
+    """The index, unless it is absent, damaged or not that of `key`. `distrust` verifies it however large."""
     with contextlib.suppress(OSError, ValueError, struct.error), open(path, "rb") as file:
         end = file.seek(-_FOOT.size, os.SEEK_END)
-        size, length, checksum, text_checksum, *label = _FOOT.unpack(file.read())
-        if label != [key.encode(), _VERSION, _MAGIC] or size + length != end:
+        size, length, checksum, text_checksum, own_key, *label = _FOOT.unpack(file.read())
+        if label != [_VERSION, _MAGIC] or (key and own_key != key.encode()) or size + length != end:
             return None
         file.seek(size)
         if crc32(text := file.read(length)) != text_checksum:
             return None
+        touch(path)
         if not entries:
             return Stored(json.loads(text), np.empty(0, np.int64), 0)
         file.seek(0)
@@ -50,7 +54,7 @@ def load(path: Path, key: str, *, entries: bool = True, distrust: bool = False) 
             data = np.asarray(np.memmap(file, np.int64, "r", shape=size // 8))
         else:
             data = np.fromfile(file, np.int64, size // 8)
-        stored = Stored(json.loads(text), read_only(data), checksum)
+        stored = Stored(json.loads(text), read_only(data), checksum, Lease(path) if size > _LOADED else None)
         return stored if (size > _LOADED and not distrust) or stored.is_intact() else None
     return None
 
@@ -64,6 +68,7 @@ def save(path: Path, key: str, parts: Iterable[np.ndarray], facts: Callable[[], 
             checksum = crc32(part.data, checksum)
         size, text = out.tell(), json.dumps(facts(), separators=(",", ":")).encode()
         out.write(text + _FOOT.pack(size, len(text), checksum, crc32(text), key.encode(), _VERSION, _MAGIC))
+        eviction.make_room(out.tell())
         out.flush()
         return True
     return False

@@ -1,25 +1,26 @@
 """From a `files` argument to the files that it names. Nothing is opened."""
 
 import collections
-import contextlib
 import fnmatch
 import itertools
 import math
 import os
 import re
-import reprlib
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
-from feedline.core.errors import ArgumentError, DataError, UnavailableError
+from feedline.core.errors import ArgumentError, DataError
 from feedline.core.text import counted, did_you_mean, listing
-from feedline.storage.stores import Entry, LocalStore, RemoteStore, is_http, is_url, store_of
+from feedline.storage import urls
+from feedline.storage.entry import Entry
+from feedline.storage.lookups import Store, look_up_all, try_listing
+from feedline.storage.stores import LocalStore, store_of
+from feedline.storage.threads import side_by_side
+from feedline.storage.urls import is_url
 
 METADATA_SUFFIX = ".feedline.json"
 
 IsData: TypeAlias = Callable[[str], bool]  # Whether a name is that of one of a format's files.
-Store: TypeAlias = LocalStore | RemoteStore
 
 _MOST_NUMBERED = 1_000_000
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
@@ -43,40 +44,61 @@ def resolve(files: Any, options: dict[str, Any], is_data: IsData) -> list[Entry]
     names = [name for name in names if not name.endswith(METADATA_SUFFIX)]
     if not names:
         raise DataError("no data files were given.", "Pass a path, a folder, a glob, or a list of them.")
-    with ThreadPoolExecutor(16) as pool:  # Each URL costs a round trip.
-        each = pool.map if sum(map(is_url, names)) > 1 else map
-        found = each(lambda name: _expand(name, store_of(name, options), is_data), names)
-        return list(itertools.chain.from_iterable(found))
+    stores: dict[Any, Store] = {}  # Those know the URLs' secrets, and the names go on without them.
+    named = []
+    for given in names:
+        store = stores.get(root := urls.root(given)) or stores.setdefault(root, store_of(given, options))
+        named += [(name, store) for name in _numbered(urls.bare(given))]
+    found = look_up_all(named, _is_plain)
+
+    def expand(number: int, _: object = None) -> list[Entry]:
+        return [file] if (file := found[number]) else _expand(*named[number], is_data)
+
+    is_slow = sum(not file and is_url(name) for file, (name, _) in zip(found, named, strict=True)) > 1
+    return list(itertools.chain.from_iterable((side_by_side if is_slow else map)(expand, range(len(named)))))
 
 
 def _name(given: Any) -> str:
     if not isinstance(given, str | bytes | os.PathLike) or not (name := os.fsdecode(given)) or "\0" in name:
         raise ArgumentError(
-            f"files must be a path, a folder, a glob, a URL or a list of them, not {reprlib.repr(given)}."
+            f"files must be a path, a folder, a glob, a URL or a list of them, not {_described(given)}."
         )
     name = name.removeprefix("file://")
     return name if is_url(name) else os.path.abspath(os.path.expanduser(name))
 
 
+def _described(given: Any) -> str:
+    is_plain = given is None or isinstance(given, int | float) or given in ("", b"")
+    return repr(given) if is_plain else f"a {type(given).__name__} like this"  # It may hold a signed URL.
+
+
+def _is_plain(name: str) -> bool:
+    """Whether it can only be the name of one file, or else of a folder."""
+    return not (_is_pattern(name) or _SHARD_SET.fullmatch(name) or name.endswith("/"))
+
+
+def _is_pattern(name: str) -> bool:
+    return bool(re.search(r"[*?\[]", re.sub(r"://\[[^/]*", "://", name)))  # An IPv6 address is none.
+
+
 def _expand(name: str, store: Store, is_data: IsData) -> list[Entry]:
-    if _RANGE.search(name) and not os.path.lexists(name):
-        return _numbered(name, store, is_data)
-    if file := store.file(name):
-        return [file]
+    """The files of a name that is not that of one file."""
     if (inside := store.listing(name)) is not None:
         known = [path for path in inside if not _is_hidden(own := os.path.basename(path)) and is_data(own)]
         return _data_among(known or inside, name, "*", store, is_data)
     if parts := _SHARD_SET.fullmatch(name):
         return _shard_set(name, parts[1], int(parts[2]), parts[3] or "", store, is_data)
-    if re.search(r"[*\[]" if is_http(name) else r"[*?\[]", name):
+    if _is_pattern(name):
         if matches := store.glob(name):
             return _data_among(matches, name, os.path.basename(name), store, is_data)
         raise DataError("no files match this pattern.", _nearby(name), path=name)
     raise DataError("no such file or folder: it does not exist.", _nearby(name), path=name)
 
 
-def _numbered(name: str, store: Store, is_data: IsData) -> list[Entry]:
-    """The files of a name with ranges such as `{000..099}`, as a shell would write them out."""
+def _numbered(name: str) -> Iterable[str]:
+    """The names in one with ranges such as `{000..099}`, as a shell would write them out."""
+    if not _RANGE.search(name) or os.path.lexists(name):
+        return [name]
     parts = _RANGE.split(name)
     ends = list(zip(parts[1::3], parts[2::3], strict=True))
     if math.prod(abs(int(last) - int(first)) + 1 for first, last in ends) > _MOST_NUMBERED:
@@ -86,18 +108,12 @@ def _numbered(name: str, store: Store, is_data: IsData) -> list[Entry]:
         width = max((len(end) for end in (first, last) if end.startswith("0")), default=1)
         step = 1 if int(first) <= int(last) else -1
         choices.append([f"{number:0{width}}{after}" for number in range(int(first), int(last) + step, step)])
-    if is_url(name) and not is_http(name):
-        with contextlib.suppress(UnavailableError):  # One listing answers for all, where it is allowed.
-            store.listing(os.path.dirname(parts[0]))
-    with ThreadPoolExecutor(16) as pool:
-        each = pool.map if is_url(name) else map
-        found = each(lambda path: _expand(path, store, is_data), map("".join, itertools.product(*choices)))
-        return list(itertools.chain.from_iterable(found))
+    return map("".join, itertools.product(*choices))
 
 
 def _data_among(paths: list[str], name: str, pattern: str, store: Store, is_data: IsData) -> list[Entry]:
     wanted = [path for path in sorted(paths) if not is_companion(os.path.basename(path), pattern, is_data)]
-    files = [file for path in wanted if (file := store.file(path))]
+    files = list(filter(None, look_up_all([(path, store) for path in wanted], _is_plain)))
     if not files:
         names = sorted(os.path.basename(path.rstrip("/")) for path in paths)
         raise DataError(
@@ -105,7 +121,7 @@ def _data_among(paths: list[str], name: str, pattern: str, store: Store, is_data
             "To read the files in subfolders, write a glob such as 'data/**/*'." if wanted else "",
             path=name,
         )
-    check_complete([file.path for file in files], pattern)
+    check_complete([urls.bare(file.path) for file in files], pattern)
     return files
 
 
@@ -144,24 +160,21 @@ def _shard_set(name: str, stem: str, count: int, suffix: str, store: Store, is_d
     # The number follows the whole name, or stands before its extension.
     forms = [(stem, suffix)]
     forms += [(stem[: dot.start()], stem[dot.start() :] + suffix) for dot in re.finditer(r"\.(?!.*/)", stem)]
-    if not is_http(name):
-        beside = map(_SHARD.fullmatch, sorted(store.listing(os.path.dirname(name)) or ()))
+    if (inside := try_listing(os.path.dirname(name), store)) is not None:
+        beside = map(_SHARD.fullmatch, sorted(inside))
         tails = {parts[3][4 + len(parts[4]) :] for parts in beside if parts and parts[1] == f"{stem}-"}
         known = [tail for tail in tails if is_data(f"x{tail}")]
         wanted = known or [tail for tail in tails if not is_companion(f"x{tail}", "*")]
         forms += [(stem, tail) for tail in sorted(wanted) if not suffix]
     form = next((f for f in forms if any(map(store.file, itertools.islice(shards(*f), 3)))), forms[0])
-    files, missing = [], []
-    for path in shards(*form):
-        if file := store.file(path):
-            files.append(file)
-        else:
-            missing.append(path)
-            if len(missing) == _MOST_MISSING:
-                break
-    if missing:
+    most = _MOST_NUMBERED if inside is None and store.file(next(shards(*form))) else len(inside or ())
+    paths = list(itertools.islice(shards(*form), most + _MOST_MISSING))
+    files = look_up_all([(path, store) for path in paths], _is_plain)
+    if missing := [path for path, file in zip(paths, files, strict=True) if not file]:
         raise _missing_shards(missing, count)
-    return files
+    if len(paths) < count:
+        raise ArgumentError(f"files names more than {_MOST_NUMBERED:,} files in {name!r}.")
+    return list(filter(None, files))
 
 
 def _missing_shards(missing: list[str], count: int) -> DataError:

@@ -1,10 +1,8 @@
 """Reading a file's stored bytes out of order."""
 
-import bisect
-import io
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,28 +13,26 @@ from feedline.core.errors import DataError
 from feedline.core.kernel import kernel
 from feedline.core.memory import address_of
 from feedline.storage import faults, libc
+from feedline.storage.entry import Entry
 from feedline.storage.machine import call
-from feedline.storage.remote import download
-from feedline.storage.stores import Entry, check_unchanged
-from feedline.storage.threads import side_by_side
-
-_HELD = 64 << 20  # The most that is fetched before it is read.
-_REQUEST = 8 << 20
+from feedline.storage.remote.download import fetched
+from feedline.storage.settings import NO_LIMIT
+from feedline.storage.stores import check_unchanged
 
 
-def read(entry: Entry, options: dict[str, Any], cancel: threading.Event, start: int, size: int) -> bytes:
+def read(entry: Entry, options: Mapping[str, Any], cancel: threading.Event, start: int, size: int) -> bytes:
     """The bytes from `start`, which are fewer than `size` only at the file's end."""
     stop = start + size if entry.size < 0 else min(start + size, entry.size)
     if start >= stop:
         return b""
     if entry.is_remote:
-        return b"".join(download(entry, options, cancel, start, stop))
+        return b"".join(fetched(entry, options, cancel, start, stop if stop < NO_LIMIT else None))
     parts = []
     with faults.reading(entry.path), open(entry.path, "rb", buffering=0) as raw:
         while start < stop and (part := os.pread(raw.fileno(), stop - start, start)):
             parts.append(part)
             start += len(part)
-    check_unchanged(entry, {})  # Afterwards, so that no bytes of another version get out.
+    check_unchanged(entry)  # Afterwards, so that no bytes of another version get out.
     return b"".join(parts)
 
 
@@ -52,7 +48,7 @@ def gather(entry: Entry, starts: np.ndarray, sizes: np.ndarray) -> RaggedColumn:
         done = _gather(libc.functions()[libc.PREAD], raw.fileno(), spans, column.values)
     for row in range(done, column.rows):  # The kernel cannot tell why it failed, and this can.
         column.row(row).data[:] = read(entry, {}, threading.Event(), *spans[:, row].tolist())
-    check_unchanged(entry, {})
+    check_unchanged(entry)
     return column
 
 
@@ -68,63 +64,3 @@ def _gather(pread: int, descriptor: int, spans: np.ndarray, out: np.ndarray) -> 
             break
         to, row = to + size, end
     return row
-
-
-class Seekable(io.RawIOBase):
-    """A binary file for libraries. It holds nothing open, and belongs to one thread at a time."""
-
-    def __init__(self, fetch: Callable[[int, int], bytes], size: int, *, is_remote: bool) -> None:
-        self._fetch, self._size, self._is_remote = fetch, size, is_remote
-        self._position = 0
-        self._held: list[tuple[int, bytes]] = []  # By their starts.
-
-    def want(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Say which `(start, size)` will be read next, so that a remote file's are fetched side by side."""
-        if not self._is_remote:
-            return
-        joined: list[list[int]] = []
-        for start, size in sorted(ranges):
-            if joined and start <= joined[-1][1]:
-                joined[-1][1] = max(joined[-1][1], start + size)
-            else:
-                joined.append([start, start + size])
-        parts = [
-            (at, min(_REQUEST, stop - at)) for start, stop in joined for at in range(start, stop, _REQUEST)
-        ]
-        parts = parts[: np.searchsorted(np.cumsum([size for _, size in parts]), _HELD, "right")]
-        self._held = []
-        self._held = list(side_by_side(lambda part, _: (part[0], self._fetch(*part)), parts))
-
-    def read(self, size: int | None = -1) -> bytes:
-        stop = self._size if size is None or size < 0 else min(self._position + size, self._size)
-        parts = []
-        while self._position < stop and (part := self._some(self._position, stop)):
-            parts.append(part)
-            self._position += len(part)
-        return b"".join(parts)
-
-    def readinto(self, memory: Any) -> int:
-        view = memoryview(memory).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._size)[whence]) < 0:
-            raise ValueError(f"cannot seek to {position}")
-        self._position = position
-        return position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def _some(self, start: int, stop: int) -> bytes:
-        after = bisect.bisect(self._held, start, key=lambda held: held[0])
-        if after and start - (first := self._held[after - 1][0]) < len(data := self._held[after - 1][1]):
-            return data[start - first : stop - first]
-        return self._fetch(
-            start, min(stop, self._held[after][0] if after < len(self._held) else stop) - start
-        )

@@ -14,4 +14,4 @@ class Settings:
     compression: str | None = "auto"  # Any other value insists.
     max_decompressed_bytes: int = NO_LIMIT
     local_copy: bool = False  # Whether remote files are copied even to be read in order.
-    storage_options: dict[str, Any] = field(default_factory=dict)  # For fsspec.
+    storage_options: dict[str, Any] = field(default_factory=dict, repr=False)  # For fsspec.

@@ -91,8 +91,9 @@ def test_a_file_cut_while_it_is_open(tmp_path, way, size):
 def test_records_of_the_same_size_written_over_it_with_the_same_time(tmp_path, way):
     files = open_records(path := write(tmp_path / "a", payloads(50)))
     gathered(files)
+    stamp = path.stat().st_mtime_ns
     write(path, others := payloads(50, seed=1))
-    os.utime(path, ns=(files.stamps[0],) * 2)
+    os.utime(path, ns=(stamp,) * 2)
     with pytest.raises(DataError, match="holds other records"):
         gathered(files)
     assert gathered(path) == others
@@ -222,7 +223,7 @@ def test_a_stale_index_and_copy_are_replaced_even_with_the_same_size_and_time(tm
         while path.stat().st_ctime_ns == before:
             os.utime(path, (1, 1))
         assert gathered(path) == records
-    assert (len(cached("index")), len(cached("copy"))) == (2, 1)
+    assert (len(cached("index")), len(cached("copy"))) == (1, 1)
 
 
 @pytest.mark.parametrize("keeps_its_time", [False, True])
@@ -250,10 +251,11 @@ def test_a_mapped_page_that_was_lost_is_not_called_damage(tmp_path, monkeypatch)
     monkeypatch.setattr(access, "_WATCH_SECONDS", np.inf)
     files = open_records(path := write(tmp_path / "a", records := payloads(500)))
     gathered(files)
+    stamp = path.stat().st_mtime_ns
     os.truncate(path, 0)
     with pytest.raises(ChangedError):
         gathered(files)
-    os.utime(write(path, records), ns=(files.stamps[0],) * 2)
+    os.utime(write(path, records), ns=(stamp,) * 2)
     with monkeypatch.context() as patch:
         patch.setattr(os, "pread", mock.Mock(side_effect=OSError(errno.EIO, "Input/output error")))
         with pytest.raises(UnavailableError, match="Input/output error"):

@@ -386,7 +386,7 @@ def test_broken_connection(web):
     ds = fl.read_records(web.put("a", DATA))
     web.breaks = iter([500, 0, 700])
     assert list(iter(ds)) == RECORDS
-    assert [asked for _, asked in web.requests] == [None, "bytes=500-", "bytes=500-", "bytes=1200-"]
+    assert [asked for _, asked in web.requests] == [f"bytes={at}-2319" for at in (0, 500, 500, 1200)]
 
 
 def test_dead_server(web, refused):

@@ -1,16 +1,12 @@
-import asyncio
-import contextlib
 import gzip
 import itertools
 import uuid
-from unittest import mock
 
 import fsspec
 import pytest
 
 from feedline.core.errors import DataError
 from feedline.formats.tfrecord.format import open_records
-from feedline.storage import remote
 from tests.formats.records.support import bulk, cached, framed, gathered, payloads, streamed
 
 RECORDS = bulk(500, 3000)
@@ -70,27 +66,6 @@ def test_object_stores_take_every_form_of_name(bucket):
             open_records(f"{url}/{name}", storage_options=options)
 
 
-def test_an_object_store_is_read_in_large_ranges_that_are_tried_again(bucket, monkeypatch):
-    fs, url, options = bucket
-    fs.pipe(f"{url}/a", DATA)
-    files, ranges, cat_file = open_records(url, storage_options=options), [], fs.cat_file
-
-    def flaky(path, start, end):
-        ranges.append((start, end))
-        if len(ranges) == 2:
-            raise ConnectionResetError
-        return cat_file(path, start=start, end=end)
-
-    def store(*args, make=remote.RemoteStore):
-        made = make(*args)
-        monkeypatch.setattr(made.fs, "cat_file", flaky)
-        return made
-
-    monkeypatch.setattr(remote, "RemoteStore", store)
-    assert streamed(files) == RECORDS
-    assert ranges == [(0, 1 << 20), (1 << 20, len(DATA)), (1 << 20, len(DATA))]
-
-
 def test_a_replaced_object_is_refused_and_then_copied_afresh(bucket):
     fs, url, options = bucket
     fs.pipe(f"{url}/a", framed(payloads(5)))
@@ -104,10 +79,11 @@ def test_a_replaced_object_is_refused_and_then_copied_afresh(bucket):
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("compress", [bytes, lambda data: gzip.compress(data, 0)])
 def test_a_download_resumes_with_or_without_ranges(web, ranges, compress):
-    web.ranges, files = ranges, open_records(web.put("a", compress(DATA)))
+    web.ranges = ranges
+    files = open_records(web.put("a", compress(DATA)))
     web.breaks = iter([5, 0, 300_000, 600_000])
     assert streamed(files) == RECORDS
-    assert len(web.requests) == 5
+    assert len(web.requests) == 5 + ranges
 
 
 def test_progress_earns_new_attempts(web):
@@ -158,19 +134,3 @@ def test_refusals_are_told_from_missing_files(web):
         open_records(url)
     with pytest.raises(DataError, match="cannot open this URL"):
         open_records("no-such-protocol://a/b")
-
-
-def test_what_came_before_a_break_is_given_once(monkeypatch):
-    aiohttp = pytest.importorskip("aiohttp")
-    monkeypatch.setattr(remote, "_REQUEST", 4)
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        stream = aiohttp.StreamReader(mock.Mock(), 1 << 16, loop=loop)
-        stream.feed_data(b"0123456789")
-        response = mock.Mock(read=lambda size: loop.run_until_complete(stream.read(size)))
-        response.r.content = stream
-        body = remote._body(response)
-        assert next(body) == b"0123"
-        stream.set_exception(ConnectionResetError())
-        assert next(body) == b"456789"
-        with pytest.raises(ConnectionResetError):
-            next(body)

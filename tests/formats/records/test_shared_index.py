@@ -36,10 +36,12 @@ def test_ranks_scan_each_file_once(files, scanned, monkeypatch, worth_sharing):
 
     with ThreadPoolExecutor(4) as ranks:
         assert list(ranks.map(rank, range(4))) == [60] * 4
-    assert sorted(scanned) == files and len(cached("index")) == 12 + 1
+    assert sorted(scanned) == files and len(cached("index")) == 1 + 12 * (not worth_sharing)
 
 
-def test_one_new_or_changed_shard_costs_one_scan(files, scanned):
+@pytest.mark.parametrize("worth_sharing", [0, 1 << 20])
+def test_one_new_or_changed_shard_costs_one_scan(files, scanned, monkeypatch, worth_sharing):
+    monkeypatch.setattr(index, "_WORTH_SHARING", worth_sharing)
     assert len(fl.read_records(files[:11])) == 55
     scanned.clear()
     assert len(fl.read_tfrecords(files)) == 60 and scanned == files[11:]
@@ -48,7 +50,8 @@ def test_one_new_or_changed_shard_costs_one_scan(files, scanned):
     assert len(fl.read_records(files)) == 55 and scanned == [files[11], files[3]]
 
 
-def test_a_joined_index_is_all_that_start_up_reads(files, scanned):
+def test_a_joined_index_is_all_that_start_up_reads(files, scanned, monkeypatch):
+    monkeypatch.setattr(index, "_WORTH_SHARING", 0)
     len(fl.read_records(files))
     for path in sorted(cached("index"), key=lambda path: path.stat().st_size)[:-1]:
         path.unlink()

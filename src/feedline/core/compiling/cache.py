@@ -5,14 +5,12 @@ place that leans on how Numba caches. Where that fails in any way, kernels are c
 """
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import os
 import pickle
 import re
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +19,7 @@ import numpy as np
 import platformdirs
 
 from feedline.core.compiling import cpus
+from feedline.core.sharing import locked
 from feedline.core.storage import replacing
 
 _HOLDS_KERNELS = re.compile(rb"import (?:.*kernel|.*intrinsic|.*routine|.*Lanes|numba)|core\.simd")
@@ -84,25 +83,6 @@ class Cache:
             code = serialize.dumps(result._reduce())
             with replacing(self._paths(signature_text(sigutils.normalize_signature(signature)[0]))[0]) as new:
                 new.write_bytes(hashlib.sha256(code).digest() + code)
-
-
-@contextlib.contextmanager
-def locked(path: Path, patience: float) -> Iterator[int | None]:
-    """A descriptor that holds the lock, or None if it cannot be had. The lock ends with its holders."""
-    with contextlib.ExitStack() as opened:
-        held, deadline = None, time.monotonic() + patience
-        with contextlib.suppress(OSError):  # Nothing is writable, or the file system has no locks.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = opened.enter_context(path.open("ab"))
-            while held is None:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    held = file.fileno()
-                except BlockingIOError:
-                    if time.monotonic() >= deadline:
-                        break
-                    time.sleep(0.02)
-        yield held
 
 
 def _if_it_works(step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

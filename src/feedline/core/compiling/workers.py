@@ -13,6 +13,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 
 from feedline.core import host
 from feedline.core.compiling import cache, catalog
+from feedline.core.sharing import locked
 
 _MOST = 8  # More would wait for the longest kernel anyway.
 _MEMORY_EACH = 1 << 30  # Bytes that the job must have for each process. It takes a quarter of that.
@@ -36,7 +37,7 @@ def guess_ahead() -> None:
     """While this process compiles the last kernel `used`, have others compile those that may come next."""
     if _is_worker or count() < 2 or not (likely := catalog.likely_after(used[-1], set(used))):
         return
-    with cache.locked(cache.folder() / "workers.lock", 0) as lock, contextlib.suppress(OSError):
+    with locked(cache.folder() / "workers.lock", 0) as lock, contextlib.suppress(OSError):
         if lock is not None and (missing := [each for each in likely if _is_missing(each)]):
             # They inherit the lock, so that ranks start one team in all, and are nobody's children to reap.
             subprocess.run(

@@ -40,6 +40,7 @@ class Deal:
     def __init__(self, files: Source, demand: Demand, tolerant: bool) -> None:
         self._files, self._tolerant, self._within = files, tolerant, demand.within
         self._key, self._lane = demand.scramble and demand.scramble.key, demand.lane
+        self.is_remote = files.is_remote
         self.is_plain = not (demand.scramble or demand.lane or demand.within)
         numbers, self._every = np.arange(len(files.paths)), (0, 1)
         if self._within:

@@ -48,7 +48,10 @@ def in_turn(
     ]
     width, lanes = len(opened) if "open" in cursor else deal.width, demand.lane.of if demand.lane else 1
     units, ahead = itertools.chain(opened, deal.units(*following)), -(-_UNITS_AHEAD // lanes)
-    reading = demand.run.closing(ReadAhead(read, units, width, ahead, _BYTES_AHEAD // min(lanes, 4)))
+    fetching = demand.run.options.memory // 8 if deal.is_remote else 0
+    reading = demand.run.closing(
+        ReadAhead(read, units, width, ahead, _BYTES_AHEAD // min(lanes, 4), fetching)
+    )
     resumed = list(itertools.islice(reading, len(opened)))
 
     def heads(first: list[tuple[Unit, Iterator[Piece]]]) -> Iterator[_Head]:

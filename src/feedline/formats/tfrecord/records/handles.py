@@ -4,16 +4,16 @@ Mappings are the fastest for small records, and descriptors for large ones. A pr
 of each, so the files that come too late for both are opened for each read.
 """
 
-import contextlib
 import os
 import resource
 import weakref
-from pathlib import Path
 
 import numpy as np
 
+from feedline.core import host
 from feedline.storage import faults, mappings
-from feedline.storage.stores import Entry
+from feedline.storage.cache import Lease
+from feedline.storage.entry import Entry
 
 PATH, SIZE, MAPPING, DESCRIPTOR = range(4)  # The columns of the table. A PATH of 0 means not yet attached.
 
@@ -25,16 +25,21 @@ _descriptors: set[int] = set()
 
 class Handles:
     def __init__(self, count: int, total_bytes: int, records: int) -> None:
-        self.table = np.full((count, 4), (0, 0, 0, -1), np.int64)
+        self._table = np.full((count, 4), (0, 0, 0, -1), np.int64)
         self.files: dict[int, Entry] = {}
         self._paths: list[np.ndarray] = []
         self.maps = mappings.are_supported() and total_bytes <= min(
             records * _LARGE_RECORD, _mappable_bytes()
         )
-        weakref.finalize(self, _release, self.table).atexit = False
+        weakref.finalize(self, _release, self._table).atexit = False
+
+    @property
+    def table(self) -> np.ndarray:
+        Lease.renew_all()  # The files may be copies, and are about to be read.
+        return self._table
 
     def attach(self, number: int, file: Entry) -> None:
-        row = self.table[number]
+        row = self._table[number]
         with faults.reading(file.path):
             descriptor = os.open(file.path, os.O_RDONLY)
         row[MAPPING] = mappings.add(descriptor, file.size) if self.maps else 0
@@ -51,10 +56,7 @@ class Handles:
 
 def _mappable_bytes() -> int:
     """Past half of the memory, pages get evicted, and each miss in a mapping reads far more than a record."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, ValueError):  # A container's limit, if it has one.
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(memory // 2, _limit(resource.RLIMIT_AS) // 16)
+    return min(host.memory() // 2, _limit(resource.RLIMIT_AS) // 16)
 
 
 def _limit(kind: int) -> int:

@@ -1,0 +1,86 @@
+"""Stores with a host and a login, the Hub, and forked workers."""
+
+import multiprocessing
+import threading
+
+import pytest
+
+import feedline as fl
+from tests.formats.records.support import bulk, framed, write
+
+MANY = bulk(800, 3000)
+
+
+def read(files, **options):
+    return list(iter(fl.read_records(files, **options)))
+
+
+@pytest.fixture
+def ftp(tmp_path):
+    from pyftpdlib import authorizers, handlers, ioloop, servers
+
+    class Handler(handlers.FTPHandler):
+        authorizer, auth_failed_timeout = authorizers.DummyAuthorizer(), 0
+
+    Handler.authorizer.add_user("me", "open-sesame", str(tmp_path))
+    server, ended = servers.FTPServer(("127.0.0.1", 0), Handler, ioloop.IOLoop()), threading.Event()
+
+    def serve():
+        while not ended.is_set():
+            server.ioloop.loop(0.01, blocking=False)
+
+    (thread := threading.Thread(target=serve)).start()
+    yield f"ftp://me:open-sesame@127.0.0.1:{server.address[1]}"
+    ended.set()
+    thread.join()
+    server.close_all()
+
+
+@pytest.mark.filterwarnings("ignore:The asyn.* module is deprecated")
+def test_a_listing_keeps_the_host_the_port_and_the_login(ftp, tmp_path):
+    (tmp_path / "d").mkdir()
+    write(tmp_path / "d" / "a-00000-of-00002", MANY)
+    write(tmp_path / "d" / "a-00001-of-00002", [b"x"])
+    for name in ("d", "d/a*", "*/a*", "d/a@2"):
+        assert read(f"{ftp}/{name}") == [*MANY, b"x"]
+    for url in (f"{ftp}/d/z*", f"{ftp}/d".replace("sesame", "sesame2")):
+        with pytest.raises(fl.DataError, match=r"ftp://me@127\.0\.0\.1") as caught:
+            read(url)
+        assert "sesame" not in str(caught.value)
+
+
+def test_the_hub_is_listed_once_and_its_files_are_copied_once(hub):
+    hub.put("data/a b.tfrecord", framed(MANY))
+    folder = hub.put("data/b.tfrecord", framed([b"x"])).rpartition("/")[0]
+    ds = fl.read_records(folder, storage_options=hub.options)
+    hub.seen.clear()
+    assert list(iter(ds)) == [*MANY, b"x"] and not any("/api/" in path for path in hub.seen)
+    assert ds[800] == b"x" and ds[0] == MANY[0]
+    hub.seen.clear()
+    assert fl.read_records(f"{folder}/*.tfrecord", storage_options=hub.options)[5] == MANY[5]
+    assert all("/api/" in path for path in hub.seen)
+
+
+def test_a_new_commit_on_the_hub_is_noticed(hub):
+    ds = fl.read_records(url := hub.put("a", framed([b"old"])), storage_options=hub.options)
+    assert ds[0] == b"old"
+    hub.put("a", framed([b"new"]))
+    with pytest.raises(fl.ChangedError):
+        list(iter(ds))
+    assert fl.read_records(url, storage_options=hub.options)[0] == b"new"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kind", ["web", "hub"])
+def test_a_forked_worker_makes_its_own_connections(request, kind):
+    server = request.getfixturevalue(kind)
+    ds = fl.read_records(server.put("a", framed(MANY)), storage_options=getattr(server, "options", None))
+
+    def check():
+        assert list(iter(ds)) == MANY
+
+    check()
+    (worker := multiprocessing.get_context("fork").Process(target=check, daemon=True)).start()
+    worker.join(60)
+    assert worker.exitcode == 0
+    check()
