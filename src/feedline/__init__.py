@@ -33,6 +33,7 @@ from feedline.dataset.sources import (
 )
 from feedline.dataset.stages.generated import Context
 from feedline.dataset.tables import from_arrow, read_arrow, read_parquet
+from feedline.dataset.texts import read_csv, read_jsonl, read_text
 from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
 from feedline.formats.feature import Feature
@@ -103,9 +104,12 @@ __all__ = [
     "range",
     "read",
     "read_arrow",
+    "read_csv",
     "read_image_folder",
+    "read_jsonl",
     "read_parquet",
     "read_records",
+    "read_text",
     "read_tfds",
     "read_tfrecords",
     "switch",

@@ -26,8 +26,19 @@ _FEW, _SAMPLED = 32, 8  # Of more than a few files, so many are looked at.
 ARROW_ERRORS = (pa.ArrowException, OSError)
 
 
+@dataclass(frozen=True, eq=False)
+class Keeping(Format):
+    @functools.cached_property
+    def kept(self) -> dict[Any, Any]:
+        """What this process has worked out, and need not again."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Tabular(Format):
+class Tabular(Keeping):
     features: Features = None
     schema: Schema = dataclasses.field(default_factory=lambda: Schema(UNSEEN))
 
@@ -58,14 +69,6 @@ class Tabular(Format):
         if not any(schema.equals(each, check_metadata=True) for each in checked):
             self.schema.check(kind_of(schema), names)
             checked[:] = [schema, *checked[:3]]
-
-    @functools.cached_property
-    def kept(self) -> dict[Any, Any]:
-        """What this process has worked out, and need not again."""
-        return {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
 def sampled(files: Sequence[File]) -> list[File]:
