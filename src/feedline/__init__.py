@@ -16,11 +16,13 @@ from feedline.core.errors import (
 from feedline.core.merge import merge_specs
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec
+from feedline.dataset.arrays import read_binary, read_npy, read_tokens
 from feedline.dataset.channel import QueueClosed, QueueTimeout
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.folder import read_image_folder
 from feedline.dataset.queue import Queue
 from feedline.dataset.reading import read
+from feedline.dataset.samples import read_webdataset
 from feedline.dataset.sources import (
     from_arrays,
     from_generator,
@@ -104,14 +106,18 @@ __all__ = [
     "range",
     "read",
     "read_arrow",
+    "read_binary",
     "read_csv",
     "read_image_folder",
     "read_jsonl",
+    "read_npy",
     "read_parquet",
     "read_records",
     "read_text",
     "read_tfds",
     "read_tfrecords",
+    "read_tokens",
+    "read_webdataset",
     "switch",
     "take",
     "text",

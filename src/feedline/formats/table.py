@@ -82,7 +82,7 @@ class Table:
     def of_entries(cls, entries: np.ndarray) -> "Table":
         """The table of records that lie back to back, and whose place is their offset."""
         edges = np.append(0, ends(entries))
-        cuts = edges.searchsorted(np.arange(0, edges[-1], _block_size(edges[-1])))
+        cuts = edges.searchsorted(np.arange(0, edges[-1], block_size(edges[-1])))
         firsts = np.unique(np.append(cuts, len(entries)))
         spans = itertools.pairwise(zip(firsts.tolist(), edges[firsts].tolist(), strict=True))
         return cls([Block(after - n, stop - start, start, n) for (n, start), (after, stop) in spans], entries)
@@ -125,13 +125,13 @@ def refuse_hidden(damage: Iterable[Damage], path: str) -> None:
         raise hiding.error(path)
 
 
-def _block_size(total: int) -> int:
+def block_size(total: int) -> int:
     """It follows from the content alone, since the order of a shuffle follows from the blocks."""
     return min(max(total // _BLOCKS, _SMALLEST), _LARGEST)
 
 
 def _joined(pieces: Sequence[Block]) -> list[Block]:
-    size = _block_size(sum(piece.nbytes for piece in pieces))
+    size = block_size(sum(piece.nbytes for piece in pieces))
     blocks: list[Block] = []
     for piece in pieces:
         if blocks and (piece.place is None or blocks[-1].nbytes < size):

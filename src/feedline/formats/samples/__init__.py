@@ -1,0 +1,1 @@
+"""Formats whose record is a sample of named byte strings, each in an encoding: WebDataset and Mosaic."""
