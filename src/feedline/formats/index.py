@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import ArgumentError, DataError
+from feedline.core.progress import waiting
 from feedline.core.storage import remove_abandoned
 from feedline.formats.format import part_of
 from feedline.formats.reader import Reader
@@ -167,8 +168,10 @@ class Index:
 
         numbers = [number for number, file in enumerate(self.files) if _is_costly(file)]
         try:
-            for _ in side_by_side(scan, random.SystemRandom().sample(numbers, len(numbers))):
-                pass
+            with waiting(what := "copying and indexing files" if copy else "indexing files") as say:
+                order = random.SystemRandom().sample(numbers, len(numbers))
+                for done, _ in enumerate(side_by_side(scan, order), 1):
+                    say(f"{what}: {done:,} of {len(numbers):,}")
         except DataError as error:  # The join goes in order, and so meets the earliest damage.
             if not error.is_damage:
                 raise

@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from feedline.core import arguments
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError
 from feedline.formats.format import Block, offers, part_of
+from feedline.formats.holding import Budget, Held
 from feedline.formats.index import Index
 from feedline.formats.pieces import FileReader, Pieces, between
 from feedline.formats.reader import Gathering, Reader
-from feedline.formats.taking import Held, Rows, Take, no_rows, refusing_damage
-from feedline.storage import urls
+from feedline.formats.taking import Rows, Take, refusing_damage
+from feedline.storage import eviction, faults, urls
 from feedline.storage.file import File
 from feedline.storage.paths import resolve
 from feedline.storage.settings import NO_LIMIT, Settings
@@ -142,8 +143,26 @@ class Source:
         """
         return np.diff(self._index.joined(tolerant and not exact, copy=copy and self._takes).firsts)
 
-    def taker(self, leaves: Collection[int], tolerant: bool = False) -> Take:
-        """A function from records' numbers across the files to their raw chunk. An error has its `row`."""
+    def prepare(self, tolerant: bool) -> None:
+        """Say that all records will be taken, in any order. It raises if their copies cannot fit."""
+        if self._takes and not self.is_cheap:
+            self._once("room", self._check_room)
+            self.counts(tolerant, copy=True)
+
+    def taker(
+        self,
+        leaves: Collection[int],
+        tolerant: bool = False,
+        budget: Budget | None = None,
+        *,
+        whole: bool = False,
+    ) -> Take:
+        """A function from records' numbers across the files to their raw chunk. An error has its `row`.
+
+        With `whole`, all will be asked for, so where no row is cheap they are decoded now.
+        """
+        if whole:
+            self.prepare(tolerant)
         joined = self._index.joined(tolerant, copy=self._takes)
         if isinstance(self.format, Gathering):
             take = self._once("rows", lambda: self.format.gatherer(self._index, self.paths))
@@ -152,7 +171,11 @@ class Source:
                 leaves, joined
             )
         else:
-            take = self._once(frozenset(leaves), lambda: self._held(leaves)).taker(joined)
+            stored, budget = self._reader.stored(leaves), budget or Budget()
+            held = self._once(frozenset(leaves), lambda: Held(self, leaves, stored, joined.firsts))
+            take = partial(held.take, budget=budget)
+            if whole:
+                held.hold(budget)
         return refusing_damage(take, joined, self.paths, tolerant)
 
     def pieces(
@@ -212,13 +235,12 @@ class Source:
                 raise
             return False
 
-    def _held(self, leaves: Collection[int]) -> Held:
-        def read(number: int, block: Block) -> Pieces:
-            return self.pieces(
-                number, leaves, start=block.place, stop=block.first + block.rows, tolerant=True
-            )
-
-        return Held(lambda n: self.blocks(n, True), read, no_rows(self._reader.stored(leaves), self.paths))
+    def _check_room(self) -> None:
+        """A copy is at least as large as its file. Copies in use may exceed the limit, but not the disk."""
+        most = eviction.capacity(limited=False)
+        sizes = zip(self._files, self.sizes, strict=True) if sum(self.sizes) > most else ()
+        if (size := sum(size for file, size in sizes if file.is_remote or file.compression)) > most:
+            raise faults.no_room("the files", size, most)
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:
         return self._kept[key] if key in self._kept else self._kept.setdefault(key, make())

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -10,15 +10,15 @@ import numpy as np
 from feedline.core.chunk import Chunk, Places
 from feedline.core.errors import ChangedError, DataError
 from feedline.core.failures import Partial
+from feedline.core.progress import waiting
 from feedline.formats.columns import Wanted
-from feedline.formats.format import Block, offers
+from feedline.formats.format import offers
 from feedline.formats.index import Index, Joined
-from feedline.formats.pieces import Piece
 from feedline.formats.reader import Reader
 from feedline.formats.table import ends
 from feedline.storage import faults
 from feedline.storage.file import File
-from feedline.storage.threads import ProcessLock, side_by_side
+from feedline.storage.threads import side_by_side
 
 Take: TypeAlias = Callable[[np.ndarray], Chunk]
 TakeFrom: TypeAlias = Callable[[int, np.ndarray], Chunk]  # From a file or a block, by its own numbers.
@@ -129,64 +129,11 @@ class Rows:
 
         needed = [n for n in numbers if n not in self._local and 0 <= n < len(self.paths)]
         if len(needed) > 1 and not joined.is_plain_local:
-            list(side_by_side(plain, needed))
+            with waiting("copying files, for random access") as say:
+                for done, _ in enumerate(side_by_side(plain, needed), 1):
+                    say(f"copying files, for random access: {done:,} of {len(needed):,}")
 
     def _plain(self, number: int) -> File:
         # A scan has found where a damaged stream's records end. A table would not know.
         self._local[number] = file = self.index.files[number].plain(salvage=not self.reader.has_table)
         return file
-
-
-class Held:
-    """Takes records where no row is cheap: it reads the blocks that have them, and keeps those in memory."""
-
-    def __init__(
-        self,
-        blocks: Callable[[int], Sequence[Block]],
-        read: Callable[[int, Block], Iterator[Piece]],
-        empty: Chunk,
-    ) -> None:
-        self._blocks, self._read, self._empty = blocks, read, empty
-        self._firsts: dict[int, np.ndarray] = {}
-        self._held: dict[tuple[int, int], tuple[Chunk, np.ndarray, list[Piece]]] = {}
-        self._lock = ProcessLock()
-
-    def taker(self, joined: Joined) -> Take:
-        return lambda numbers: (
-            in_groups(joined.firsts, self._from_file, numbers) if len(numbers) else self._empty
-        )
-
-    def _from_file(self, file: int, rows: np.ndarray) -> Chunk:
-        if file not in self._firsts:
-            self._firsts[file] = np.cumsum([0, *(block.rows for block in self._blocks(file))])
-        return in_groups(self._firsts[file], lambda block, some: self._from_block(file, block, some), rows)
-
-    def _from_block(self, file: int, block: int, rows: np.ndarray) -> Chunk:
-        if (file, block) not in self._held:
-            with self._lock():
-                if (file, block) not in self._held:
-                    self._held[file, block] = self._hold(file, self._blocks(file)[block])
-        whole, positions, damaged = self._held[file, block]
-        if (bad := np.flatnonzero(positions[rows] < 0)).size:
-            known = damaged[~positions[rows[bad[0]]]].error
-            assert known
-            error = type(known)(known.problem, known.advice, feature=known.feature, row=int(bad[0]))
-            raise faults.at(
-                error, known.path or "", int(self._firsts[file][block] + rows[bad[0]]), known.offset
-            )
-        return whole.take(positions[rows])
-
-    def _hold(self, file: int, block: Block) -> tuple[Chunk, np.ndarray, list[Piece]]:
-        """The whole rows; where each record is among them, or `~n` if in the nth damaged piece; and those."""
-        chunks, positions, count = [], [], 0
-        damaged: list[Piece] = []
-        for piece in self._read(file, block):
-            if piece.raw:
-                chunks.append(piece.raw)
-                positions.append(np.arange(count, count := count + piece.rows))
-            else:
-                positions.append(np.full(piece.rows, ~len(damaged)))
-                damaged.append(piece)
-        whole = Chunk.concatenate(chunks or [self._empty])
-        whole.columns = {number: column.read_only() for number, column in whole.columns.items()}
-        return whole, np.concatenate(positions), damaged

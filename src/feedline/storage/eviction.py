@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import shutil
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from feedline.core.storage import cache_root
 from feedline.storage.threads import ProcessLock
 
 # The folder may be one that the user has other things in, so only names like ours are ever removed.
-_FOLDER = re.compile(r"(copies|index)(-v\d+)?")
+_FOLDER = re.compile(r"(copies|decoded|index)(-v\d+)?")
 _ITEM = re.compile(r"\.?([0-9a-f]{32}|copy(?=\.lock))([.-].*)?")
 _SLACK = 16  # The folder is measured again after this fraction of the limit has been written,
 _STALE = 60.0  # or after this many seconds, as others write to it too.
@@ -58,7 +59,7 @@ class Item:
 
 
 def folders() -> list[Path]:
-    """Those of copies and of indexes, whichever release made them."""
+    """Those of copies, decoded data and indexes, whichever release made them."""
     return sorted(each for each in _inside(cache_root()) if _FOLDER.fullmatch(each.name))
 
 
@@ -91,6 +92,16 @@ def limit(held: int) -> int:
     if not (size := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(I?))?B?\s*", text.upper())):
         raise ArgumentError(f"FEEDLINE_CACHE_LIMIT must be a size, such as 200GB, not {text!r}.")
     return int(float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
+
+
+def capacity(*, limited: bool = True) -> int:
+    """The most that the folder could hold, were all in it evicted. With no folder, that is not known."""
+    try:
+        held = sum(item.size for folder in folders() for item in items(folder))
+        disk = held + shutil.disk_usage(cache_root()).free
+        return min(disk, limit(held)) if limited else disk
+    except OSError:
+        return sys.maxsize
 
 
 def make_room(size: int) -> None:

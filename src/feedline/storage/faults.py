@@ -20,6 +20,12 @@ class Forbidden(UnavailableError):
     """The store refuses to say whether the file is there."""
 
 
+MAKE_ROOM = (
+    "Stream the files instead: ds.shuffle(10_000) needs no copy. Or set FEEDLINE_CACHE to a folder with "
+    "room, and FEEDLINE_CACHE_LIMIT to how much of it may be used."
+)
+
+
 def at(error: E, path: str, record: int | None = None, offset: int | None = None) -> E:
     """`error`, with its place."""
     error.path, error.record, error.offset = path, record, offset
@@ -47,6 +53,11 @@ def out_of_memory(size: int | None = None) -> UnavailableError:
         f"there is not enough memory to read {f'{size:,} bytes of ' if size else ''}this record.",
         "Allow the process more memory, or write smaller records.",
     )
+
+
+def no_room(what: str, size: int, most: int) -> UnavailableError:
+    problem = f"random access, as for shuffle(), needs a local copy of {what}: about {size / 1e6:,.1f} MB."
+    return UnavailableError(f"{problem} The cache folder can hold {most / 1e6:,.1f} MB.", MAKE_ROOM)
 
 
 def inflates_too_far(limit: int) -> DataError:

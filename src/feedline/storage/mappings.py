@@ -8,8 +8,10 @@ handler was there before.
 import ctypes
 import functools
 import mmap
+import os
 import platform
 import signal
+import weakref
 
 import numpy as np
 
@@ -102,6 +104,23 @@ def add(descriptor: int, size: int) -> int:
         return 0
     _ranges[slot], _slots[address] = (address, size), slot
     return address
+
+
+def whole(path: str) -> np.ndarray:
+    """A file's bytes, read-only. Only the pages that are touched are read."""
+    with open(path, "rb") as file:
+        if not (size := os.fstat(file.fileno()).st_size):
+            return np.empty(0, np.uint8)
+        if not (address := are_supported() and are_guarded() and add(file.fileno(), size)):
+            return np.asarray(np.memmap(file, np.uint8, "r"))
+    owner = _Owner({"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)})
+    weakref.finalize(owner, remove, address).atexit = False
+    return np.asarray(owner)
+
+
+class _Owner:
+    def __init__(self, interface: dict[str, object]) -> None:
+        self.__array_interface__ = interface
 
 
 def remove(address: int) -> None:

@@ -12,6 +12,7 @@ from feedline.core.text import counted
 from feedline.dataset.stages.dealing import Deal, Unit
 from feedline.dataset.stages.interleaving import in_turn
 from feedline.dataset.stages.sources import Load, Source, loading
+from feedline.formats.holding import Budget
 from feedline.formats.pieces import Piece, Pieces
 from feedline.formats.source import Source as FileSet
 from feedline.runtime.arranging import Span
@@ -44,6 +45,9 @@ class Files(Source):
     def slots(self, *counts: int) -> int:
         return int(self.files.counts(bool(self.on_error)).sum())
 
+    def prepare(self) -> None:
+        self.files.prepare(bool(self.on_error))
+
     def check_count(self, advice: str) -> None:
         try:
             self.files.counts(exact=True)
@@ -63,9 +67,11 @@ class Files(Source):
         return not (self.sparse and self.released_order and not demand.lane) and self.is_cheap(demand.run)
 
     def loader(self, demand: Demand) -> Load:
-        demand.run.once(self, self.files.check_unchanged)
+        (run := demand.run).once(self, self.files.check_unchanged)
         go_on = bool(self.on_error)
-        take, decode = self.files.taker(demand.leaves, go_on), self.files.decoder(demand.leaves)
+        budget, whole = Budget(run.options.memory, run.check), demand.again and not run.peeking
+        take = self.files.taker(demand.leaves, go_on, budget, whole=whole)
+        decode = self.files.decoder(demand.leaves)
 
         def load(request: Request, leaves: frozenset[int]) -> Done:
             raw = tried(lambda some: take(some.positions), request, go_on=go_on)

@@ -139,6 +139,11 @@ class Shuffle(Stage):
     def asks(self, demand: Demand, number: int) -> Demand:
         return demand.but(access=Access.ANY, again=True)
 
+    def count(self) -> int:
+        if files := self.input.by_blocks:  # So that counting them and copying them take one fetch.
+            files.prepare()
+        return super().count()
+
     def consumed(self, position: int, *counts: int) -> Sequence[int]:
         return []
 

@@ -3,8 +3,6 @@
 import contextlib
 import io
 import itertools
-import os
-import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -156,16 +154,8 @@ def _source(file: File, is_stream: bool) -> Any:
 
 
 def _mapped(file: File) -> Any:
-    """The file's bytes. Only the pages that are touched are read."""
-    path, address = file.local(), 0
-    if mappings.are_supported() and mappings.are_guarded():
-        with faults.reading(path), open(path, "rb") as opened:
-            address = mappings.add(opened.fileno(), size := os.fstat(opened.fileno()).st_size)
-    if not address:
-        with pa.memory_map(path) as mapped:
-            return mapped.read_buffer()
-    weakref.finalize(owner := np.empty(0), mappings.remove, address).atexit = False
-    return pa.foreign_buffer(address, size, owner)
+    with faults.reading(path := file.local()):
+        return pa.py_buffer(mappings.whole(path))
 
 
 class _Forwards(io.RawIOBase):
