@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -151,3 +152,31 @@ def test_stats_name_the_slow_stage_and_who_waits():
     assert max(stats.stages, key=lambda stage: stage.share).label == "map_python()"
     assert sum(stage.share for stage in stats.stages) == pytest.approx(1)
     assert "map_python() (test_iterator.py" in stats.advice in str(stats)
+
+
+def test_freed_buffers_go_back_to_the_system_when_the_last_iterator_ends():
+    code = """
+import numpy as np, psutil, feedline as fl
+def used():
+    memory = psutil.Process().memory_info()
+    return (memory.rss - memory.shared) >> 20
+ds = fl.from_arrays(np.zeros((8, 1 << 20), np.uint8)).repeat().map(lambda x: x[::-1]).batch(24)
+next(iter(ds))
+before, batches = used(), iter(ds)
+held = [next(batches) for _ in range(8)]
+del held[1:]
+during = used()
+batches.close()
+del held
+print(during - before, used() - before)
+"""
+    during, after = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
+    assert during > 150 and after < 20
+
+
+def test_running_out_of_memory_names_the_option():
+    ds = fl.range(4).map(lambda n: fl.full((2**32,), n)).batch(4)
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_AS, (16 << 30,) * 2)"
+    code = f"{limit}\nimport pickle, sys\nlist(pickle.load(sys.stdin.buffer))"
+    run = subprocess.run([sys.executable, "-c", code], input=pickle.dumps(ds), capture_output=True)
+    assert b"MemoryError" in run.stderr and b"with_options(memory=" in run.stderr

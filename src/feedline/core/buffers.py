@@ -9,6 +9,7 @@ import mmap
 import time
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _SPARE = 0.5  # So do the oldest beyond this share of what is in use, when a blo
 _idle: dict[int, deque[tuple[float, mmap.mmap]]] = defaultdict(deque)  # By size class, oldest first.
 _leases: dict[int, tuple[weakref.ref, int, mmap.mmap]] = {}
 _swept = [0.0]
+_users: set[Hashable] = set()  # The runs under way. Without one, nothing is kept.
 
 
 def empty(shape: tuple[int, ...] | int, dtype: Any) -> np.ndarray:
@@ -37,11 +39,24 @@ def empty(shape: tuple[int, ...] | int, dtype: Any) -> np.ndarray:
     return lease.view(dtype).reshape(shape)
 
 
+def recycle_for(user: Hashable) -> None:
+    _users.add(user)
+
+
+def done_with(user: Hashable) -> None:
+    """After the last user, all that is free goes back to the system."""
+    _users.discard(user)
+    if not _users:
+        _release(idle_since=math.inf)
+
+
 def _take(size_class: int) -> tuple[int, mmap.mmap]:
     for each in range(size_class, size_class + _STEPS):
         if _idle[each]:
-            with contextlib.suppress(IndexError):  # Another thread was quicker.
+            try:
                 return each, _idle[each].pop()[1]  # The newest is the likeliest to be in the CPU's cache.
+            except IndexError:  # Another thread was quicker.
+                continue
     size = math.ceil(2 ** (size_class / _STEPS))
     spare = _SPARE * (size + sum(len(block) for *_, block in list(_leases.values())))
     idle = [(since, len(block)) for blocks in list(_idle.values()) for since, block in list(blocks)]
@@ -63,7 +78,9 @@ def _give_back(watch: weakref.ref) -> None:
     _, size_class, block = _leases.pop(id(watch))
     now = time.monotonic()
     _idle[size_class].append((now, block))
-    if now - _swept[0] > _IDLE_SECONDS / 4:
+    if not _users:
+        _release(idle_since=now)
+    elif now - _swept[0] > _IDLE_SECONDS / 4:
         _swept[0] = now
         _release(idle_since=now - _IDLE_SECONDS)
 

@@ -15,6 +15,7 @@ from feedline.core.chunk import Chunk
 from feedline.core.column import Column
 from feedline.core.errors import FeedlineError, GuardError
 from feedline.core.ragged import Ragged, to_values
+from feedline.core.spec import Spec
 from feedline.core.tree import Tree
 from feedline.core.values import common_spec, spec_of, to_column
 
@@ -45,8 +46,12 @@ def to_columns(elements: Sequence[Tree], spec: Tree, advice: str = "") -> dict[i
 
 def to_elements(chunk: Chunk, spec: Tree) -> list[Tree]:
     specs, structure = tree.flatten(spec)
-    leaves = [to_values(chunk.columns[leaf], each) for leaf, each in enumerate(specs)]
-    return list(map(structure.unflatten, zip(*leaves, strict=True) if leaves else [()] * chunk.rows))
+    return assembled([chunk.columns[leaf] for leaf in range(len(specs))], specs, structure, chunk.rows)
+
+
+def assembled(columns: list[Column], specs: list[Spec], structure: tree.Structure, rows: int) -> list[Tree]:
+    leaves = list(map(to_values, columns, specs))
+    return list(map(structure.unflatten, zip(*leaves, strict=True) if leaves else [()] * rows))
 
 
 def observed_spec(elements: Iterable[Tree]) -> Tree | None:

@@ -13,6 +13,8 @@ from feedline.core.text import did_you_mean, printable
 P = ParamSpec("P")
 R = TypeVar("R")
 
+LESS_MEMORY = "Keep less ready: ds.with_options(memory=256 << 20). Batches, buffers and caches come on top."
+
 
 class FeedlineError(Exception):
     """The base of every error that feedline raises.

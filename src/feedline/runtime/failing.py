@@ -41,6 +41,8 @@ def _slots(results: list[tuple[slice, Done]]) -> np.ndarray:
 
 def blame(failed: Failures, places: Places | None, origin: Origin | None, *, tolerant: bool) -> None:
     """Give each error its record and the user's line. Unless `tolerant`, no later stage may pass over it."""
+    if not failed:
+        return
     for row, error in {id(error): (row, error) for row, error in sorted(failed.items())[::-1]}.values():
         if places and error.path is None and error.record is None:
             error.row = row

@@ -8,13 +8,12 @@ from typing import TypeAlias
 from feedline.core import buffers, tree
 from feedline.core.chunk import Chunk
 from feedline.core.column import Column, RaggedColumn, trim_items
-from feedline.core.elements import to_elements
+from feedline.core.elements import assembled
 from feedline.core.spec import Spec
 from feedline.core.tree import Tree
 
-Claims: TypeAlias = dict[
-    int, list[int]
-]  # For each block of memory, the sorted edges of the ranges given out.
+# For each block of memory, the sorted edges of the ranges given out.
+Claims: TypeAlias = dict[int, list[int]]
 
 
 def hand_over(spec: Tree, chunk: Chunk) -> list[Tree]:
@@ -24,10 +23,9 @@ def hand_over(spec: Tree, chunk: Chunk) -> list[Tree]:
     enters the pipeline, and is copied here.
     """
     claimed: Claims = defaultdict(list)
-    columns = {
-        leaf: _owned(chunk.columns[leaf], each, claimed) for leaf, each in enumerate(tree.leaves(spec))
-    }
-    return to_elements(Chunk(columns, chunk.places), spec)
+    specs, structure = tree.flatten(spec)
+    columns = [_owned(chunk.columns[leaf], each, claimed) for leaf, each in enumerate(specs)]
+    return assembled(columns, specs, structure, chunk.rows)
 
 
 def _owned(column: Column, spec: Spec, claimed: Claims) -> Column:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from feedline.core.chunk import Chunk
-from feedline.core.errors import ArgumentError, FeedlineError, StateError, point_at_user, public
+from feedline.core.errors import LESS_MEMORY, ArgumentError, FeedlineError, StateError, point_at_user, public
 from feedline.core.tree import Tree
 from feedline.runtime import state
 from feedline.runtime.demand import Demand
@@ -178,6 +178,8 @@ class Iterator:
         except BaseException as error:
             self._failure = error
             self.close()
+            if isinstance(error, MemoryError):
+                raise MemoryError(f"{str(error).rstrip('.') or 'out of memory'}.\n{LESS_MEMORY}") from error
             raise
         self._waited += time.perf_counter() - start
 

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -18,15 +17,19 @@ class Meter:
     """Seconds by account, over all threads. Time in a nested account counts there alone."""
 
     def __init__(self) -> None:
-        self.seconds: Counter[Hashable] = Counter()
+        self._accounts: dict[Hashable, list[float]] = {}
         self.skipped: list[DataError] = []  # The first few.
         self.skipped_count = self.replaced_count = 0
         self._latest: DataError | None = None
         self._nested = threading.local()
         self._lock = threading.Lock()
 
+    @property
+    def seconds(self) -> dict[Hashable, float]:
+        return {account: total for account, (total,) in list(self._accounts.items()) if total}
+
     def timed(self, account: Hashable, fn: Callable[..., T]) -> Callable[..., T]:
-        nested = self._nested
+        nested, total = self._nested, self._accounts.setdefault(account, [0.0])
 
         def call(*args: Any) -> T:
             outer, nested.seconds = getattr(nested, "seconds", 0.0), 0.0
@@ -35,7 +38,7 @@ class Meter:
                 return fn(*args)
             finally:
                 spent = time.perf_counter() - start
-                self.seconds[account] += spent - nested.seconds
+                total[0] += spent - nested.seconds
                 nested.seconds = outer + spent
 
         return call

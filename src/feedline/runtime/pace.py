@@ -6,20 +6,23 @@ from feedline.runtime.parts import Done, Part, Wish
 
 _CPU_SECONDS = 0.048  # Long enough that the Python around the kernels is a few percent of a task.
 _WALL_SECONDS = 0.1  # For work that waits: short enough to share out well, and to stop promptly.
-_BYTES = 64 << 20
-_ROWS = 1 << 16
+# About five tasks' results exist at once on two threads, and each costs a millisecond with the GIL held.
+# So few threads get small tasks, which saves memory, and many get large ones, which saves waiting.
+_BYTES_FOR_A_THREAD, _LEAST_BYTES, _MOST_BYTES = 8 << 20, 32 << 20, 128 << 20
+_LEAST_ROW_BYTES = 1024  # What a small row costs on its way: its record, its place, its lengths.
 _GROWTH = 4
 
 
 class Pace:
     """Starts at one row, so that the first element comes soon, and grows as far as time and memory allow."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self._bytes = min(max(threads * _BYTES_FOR_A_THREAD, _LEAST_BYTES), _MOST_BYTES)
         self.rows = 1
         self.row_bytes: float | None = None  # None until a task has ended.
 
     def rows_within(self, memory: int) -> int:
-        return max(1, min(self.rows, int(min(memory, _BYTES) / (self.row_bytes or 1))))
+        return max(1, min(self.rows, int(min(memory, self._bytes) / (self.row_bytes or 1))))
 
     def measure(self, part: Part, wish: Wish, waited: float) -> Done:
         """Compute the part, and learn from that. `waited` is the time that its slots took to arrive."""
@@ -30,7 +33,7 @@ class Pace:
         if done.rows or self.row_bytes is None:  # The rows that a filter drops took memory too.
             self.row_bytes = max(1.0, done.rest.nbytes / max(1, min(done.rows, part.rows)))
         # Small corrections are not made: tasks of one size reuse each other's buffers.
-        fitting = max(1, min(int(part.rows * scale), _ROWS))
+        fitting = max(1, min(int(part.rows * scale), self._bytes // _LEAST_ROW_BYTES))
         if fitting > 1.3 * self.rows or (scale < 0.5 and fitting < self.rows):
             self.rows = fitting
         return done

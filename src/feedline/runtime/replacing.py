@@ -76,10 +76,8 @@ def _replaced(
             others = anywhere().read(failed.at(bits.astype(np.int64)))
         else:
             starts = failed.positions // _NEAR * _NEAR
-            sizes, step = (
-                np.minimum(count - starts, _NEAR),
-                failed.keys(_KEY).view(np.int64) % 2**32 + _STRIDE * turn,
-            )
+            sizes = np.minimum(count - starts, _NEAR)
+            step = failed.keys(_KEY).view(np.int64) % 2**32 + _STRIDE * turn
             ahead = 1 + step % np.maximum(sizes - 1, 1)
             others = near(failed.at(starts + (failed.positions - starts + ahead) % sizes))
         dones.append(others.compute(everything))

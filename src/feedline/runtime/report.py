@@ -120,7 +120,7 @@ def _counts(spent: dict[Any, Any], *totals: float) -> Counter[Any]:
 
 
 def summarize(last: Stage, run: Run, elements: int, seconds: float, waited: float) -> Stats:
-    spent = dict(run.meter.seconds)
+    spent = run.meter.seconds
     pipeline = _Pipeline(
         {stage.account: stage.remedy() for stage in last.walk() if stage.account in spent},
         run.pool.size,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from feedline.core import buffers
 from feedline.runtime.meter import Meter
 from feedline.runtime.options import Options, default_threads
 from feedline.runtime.pace import Pace
@@ -47,7 +48,7 @@ class Run:
         self.meter = Meter()
         self.pulled = 0
         self._starved = True  # Whether the latest result had to be waited for.
-        self._paces: dict[Hashable, Pace] = collections.defaultdict(Pace)
+        self._paces: dict[Hashable, Pace] = collections.defaultdict(functools.partial(Pace, self.pool.size))
         self._costs: dict[Hashable, float] = {}
         self._scans: collections.Counter[Hashable] = collections.Counter()  # Those under way, by owner.
         self._taken: SimpleQueue[bool] = SimpleQueue()  # True for each result taken; False at the end.
@@ -58,8 +59,7 @@ class Run:
         return self._paces[owner]
 
     def rows_for(self, owner: Hashable, pinned: float = 0, *, exact: bool = False) -> int:
-        """The size of that owner's next task, if each row keeps `pinned` bytes alive before it is "
-        "computed."""
+        """The size of that owner's next task, if each row keeps `pinned` bytes alive while it waits."""
         if self._live or (exact and self.on_demand):  # Not one element more than was asked for.
             return 1
         memory = self._memory() // self._depth()
@@ -69,7 +69,7 @@ class Run:
         """The tasks' results, for a reader. A few more tasks are started each time that it asks."""
         pending: collections.deque[Task] = collections.deque()
         wait = self.meter.timed(WAITING, lambda: pending.popleft().result())
-        self._scans[owner] += 1
+        self._begin(owner)
         try:
             for task in tasks:
                 self.check()
@@ -99,7 +99,7 @@ class Run:
             self._starved |= task is not None and not task.done
             return task.result() if task else None
 
-        self._scans[owner] += 1
+        self._begin(owner)
         self.pool.spawn(functools.partial(self._feed, owner, tasks, started), "feeder")
         for result in self.meter.timed_steps(WAITING, iter(receive, None)):
             self._taken.put(True)
@@ -149,6 +149,12 @@ class Run:
             self.release(resource)
         self.pool.join()
         self._made.clear()  # These refer back to the run, and would wait for a garbage collection.
+        buffers.done_with(id(self))
+
+    def _begin(self, owner: Hashable) -> None:
+        self._scans[owner] += 1
+        if not self.pool.stopped:
+            buffers.recycle_for(id(self))
 
     def _feed(self, owner: Hashable, tasks: Generator[Any, None, None], started: SimpleQueue[Any]) -> None:
         waiting = 0

@@ -5,7 +5,7 @@ import errno
 from collections.abc import Iterator
 from typing import TypeVar
 
-from feedline.core.errors import ChangedError, DataError, UnavailableError
+from feedline.core.errors import LESS_MEMORY, ChangedError, DataError, UnavailableError
 from feedline.core.text import counted, printable
 
 E = TypeVar("E", bound=DataError)
@@ -51,7 +51,7 @@ def bad_stream(compression: str, cause: object) -> DataError:
 def out_of_memory(size: int | None = None) -> UnavailableError:
     return UnavailableError(
         f"there is not enough memory to read {f'{size:,} bytes of ' if size else ''}this record.",
-        "Allow the process more memory, or write smaller records.",
+        f"Allow the process more memory, or write smaller records.\n{LESS_MEMORY}",
     )
 
 

@@ -119,7 +119,7 @@ class Batch(Batching):
 
         def read(request: Request) -> Part:
             total, firsts = source.count, request.positions * self._size + rank * width
-            real = (total - firsts).clip(0, width)
+            real = np.minimum(np.maximum(total - firsts, 0), width)
             counts = np.full(request.rows, width) if self._remainder.mask_key else real
             rows = np.add.outer(firsts, np.arange(counts.max()))  # A batch may exceed the whole dataset.
             if real.min() < width:  # Padding is the last element again, so that what follows gets valid data.

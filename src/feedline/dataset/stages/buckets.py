@@ -103,10 +103,8 @@ class Buckets(ByLength):
             source.endless or not remainder.is_kept
         ):  # As a multiple, so that `distribute` sees that it divides.
             batch = self._sizes[0] if len(set(self._sizes)) == 1 else math.gcd(*self._sizes) * Dim("n")
-        measure, label = (
-            Measure(source, length_fn, 0, "bucket_by_length"),
-            f"bucket_by_length({self._boundaries}, {self._sizes})",
-        )
+        measure = Measure(source, length_fn, 0, "bucket_by_length")
+        label = f"bucket_by_length({self._boundaries}, {self._sizes})"
         super().__init__(label, measure, batch, max(self._sizes), remainder, collation_for)
 
     def for_lane(self, lanes: int) -> Stage:
@@ -172,10 +170,8 @@ class Buckets(ByLength):
             return before()
         last = given[-1][-1]
         waiting = held.take(np.delete(np.arange(last + 1), np.concatenate(given)))
-        numbers, restarts = (
-            [*waiting.numbers.tolist(), int(held.numbers[last]) + 1],
-            [*waiting.restarts, held.restarts[last]],
-        )
+        numbers = [*waiting.numbers.tolist(), int(held.numbers[last]) + 1]
+        restarts = [*waiting.restarts, held.restarts[last]]
         starts = [0, *(np.flatnonzero(np.diff(numbers) > _FAR + self.looks_back) + 1).tolist()]
         stops = [numbers[at - 1] + 1 for at in starts[1:]] + [None]
         spans = [

@@ -58,11 +58,9 @@ class BufferedShuffle(Sequential):
 
         def release(*, drain: bool = False) -> Segment:
             nonlocal drawn
-            first, count, last = (
-                drawn,
-                window.rows - buffer * (not drain),
-                drawn + max(0, window.rows - buffer),
-            )
+            first = drawn
+            count = window.rows - buffer * (not drain)
+            last = drawn + max(0, window.rows - buffer)
             part, oldest = window.give(_order(window.rows, buffer, key, drawn, drain), count)
             drawn += count
             return Segment(
@@ -139,10 +137,8 @@ class _Window:
         parts, first = [part for part, _ in self._new], sum(pool.rows for pool in self._pools)
         arrivals = np.concatenate([self._held[1], *(numbers for _, numbers in self._new)])
         numbers = np.concatenate([self._held[0], first + np.arange(self.rows - self._held.shape[1])])
-        self._pools, self._new = (
-            self._pools + (parts if len(parts) <= self._most // 4 else [Part.joining(parts).flat()]),
-            [],
-        )
+        self._pools = self._pools + (parts if len(parts) <= self._most // 4 else [Part.joining(parts).flat()])
+        self._new = []
         out, kept = np.split(order, [count])
         self._held, self.rows = np.array([numbers[kept], arrivals[kept]]), len(kept)
         return Part.joining(self._pools, numbers[out]), int(arrivals.min())

@@ -34,12 +34,10 @@ class Concatenated(Packing):
             )
 
     def stream(self, demand: Demand, cursor: Any, want: Want) -> Iterator[Segment]:
-        row, start, used, room = (
-            cursor["row"],
-            cursor.get("next", 0),
-            cursor.get("used", 0),
-            int(self._room[0]),
-        )
+        row = cursor["row"]
+        start = cursor.get("next", 0)
+        used = cursor.get("used", 0)
+        room = int(self._room[0])
         asked, history = demand.but(leaves=self.input.all_leaves), History()
         facts, seen = [Length(leaf, 0) for leaf in asked.leaves], np.array([1, room])  # Sequences and tokens.
         part, pieces = Part.joining([]), np.empty((0, 4), np.int64)  # Those of the row that is still open.
@@ -65,10 +63,8 @@ class Concatenated(Packing):
                 leaf: cut(c.ragged(), new[:, _OFFSET], new[:, _SIZE]) for leaf, c in chunk.columns.items()
             }
             new[:, _SEQUENCE] += found.first
-            part, pieces = (
-                Part.joining([part, Part.holding(Chunk(columns, chunk.places))]),
-                np.vstack([pieces, new]),
-            )
+            part = Part.joining([part, Part.holding(Chunk(columns, chunk.places))])
+            pieces = np.vstack([pieces, new])
             seen += len(lengths), lengths.sum()
             history.add(found.first, found.restart)
             if closed:

@@ -27,10 +27,7 @@ class Unit(NamedTuple):
     file: int
     start: Any = None  # A place in the file.
     stop: int | None = None
-    every: tuple[int, int] = (
-        0,
-        1,
-    )  # Where lanes share it, this one keeps record n if n % every[1] == every[0].
+    every: tuple[int, int] = (0, 1)  # Where lanes share it, record n is kept if n % every[1] == every[0].
     name: tuple[int, int] = (0, 0)  # Its group, and its number in that.
 
 
@@ -129,8 +126,7 @@ class Deal:
 
 
 def _spread(count: int, key: int) -> np.ndarray:
-    """A random order in which the units that are open together come from all over, as the data may be "
-    "sorted."""
+    """A random order in which the units that are open together come from all over: data may be sorted."""
     strata = np.arange(count) * min(count, _BLOCKS_AT_ONCE) // max(count, 1)
     order = permutation(count, key)
     by_stratum = order[strata[order].argsort(kind="stable")]

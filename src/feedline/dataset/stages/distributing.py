@@ -24,23 +24,18 @@ class Distribute(Stage):
     def __init__(self, source: Stage, rank: Any, world_size: Any, lanes: Any) -> None:
         if rank is None or world_size is None:
             found = launched_as()
-            rank, world_size = (
-                found[0] if rank is None else rank,
-                found[1] if world_size is None else world_size,
-            )
-        self.rank, self.ranks = (
-            arguments.integer("rank", rank),
-            arguments.integer("world_size", world_size, 1),
-        )
+            rank = found[0] if rank is None else rank
+            world_size = found[1] if world_size is None else world_size
+        self.rank = arguments.integer("rank", rank)
+        self.ranks = arguments.integer("world_size", world_size, 1)
         self.lanes = None if lanes is None else arguments.integer("lanes", lanes, 1)
         if self.rank >= self.ranks:
             raise ArgumentError(f"rank must be below world_size, {self.ranks}, not {self.rank}.")
         shown = f"rank={self.rank}, world_size={self.ranks}{f', lanes={self.lanes}' * bool(self.lanes)}"
         super().__init__(f"distribute({shown})", None, source)
-        self.distributed, self.on_error = (
-            self,
-            frozenset(),
-        )  # A rank that dropped a batch would be out of step.
+        # A rank that dropped a batch would be out of step.
+        self.distributed = self
+        self.on_error = frozenset()
         self._check_batches()
         if self.lanes:
             self.lane, self._own = in_lanes(source, self.rank, self.ranks, self.lanes)

@@ -72,10 +72,8 @@ class Groups:
         """Given what their rows came to: the groups before the first that failed, and those rows."""
         if not done.failed:
             return Groups(done.rest, self.counts, self.real, self.longest), done.chunk, {}
-        error, good = (
-            done.failed[row := min(done.failed)],
-            int(self.counts.cumsum().searchsorted(row, "right")),
-        )
+        error = done.failed[row := min(done.failed)]
+        good = int(self.counts.cumsum().searchsorted(row, "right"))
         done = done.take(np.arange(self.counts[:good].sum()))
         failed = dict.fromkeys(range(good, self.rows), error)
         return replace(self.take(slice(good)), part=done.rest), done.chunk, failed

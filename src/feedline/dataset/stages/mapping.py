@@ -195,9 +195,8 @@ class Filter(Measure):
 
         def sift(part: Part, wish: Wish) -> Done:
             done = part.inputs[0].compute(verdict)
-            done = (
-                skipped(done, meter) if self.on_error else done
-            )  # With no verdict, it has no place to fill.
+            if self.on_error:  # With no verdict, it has no place to fill.
+                done = skipped(done, meter)
             if done.rows:
                 done = done.take(np.flatnonzero(self.keeps(done.chunk.columns[self.fact].dense().values)))
             return done.more(wish)

@@ -53,10 +53,8 @@ class Packing(Sequential):
             packed = source.spec[key].with_outer([room, *source.spec[key].shape[1:]])
             for kind in _KINDS:
                 made = Spec("int32", [room]) if kind else packed
-                spec, sources[key + kind] = (
-                    with_key(spec, key + kind, made, "pack", "each key that pack adds"),
-                    (leaf, kind),
-                )
+                spec = with_key(spec, key + kind, made, "pack", "each key that pack adds")
+                sources[key + kind] = (leaf, kind)
         self._sources = [sources[key] for key in sorted(sources)]
         options += f", max_segments={self._most}" * bool(self._most)
         super().__init__(
@@ -122,10 +120,8 @@ class Pack(Packing):
         rows, room = np.empty(len(lengths), np.int64), self._room
         longest_first = np.argsort(-(lengths / room).max(axis=1), kind="stable")
         if self._most:  # As one key more, of which each sequence takes one place.
-            lengths, room = (
-                np.column_stack([lengths, np.ones(len(lengths), int)]),
-                np.append(room, self._most),
-            )
+            lengths = np.column_stack([lengths, np.ones(len(lengths), int)])
+            room = np.append(room, self._most)
         _first_fit(rows, longest_first, lengths, np.tile(room, (len(lengths), 1)))
         # Rows come in the order of their earliest sequence, not from the longest sequences to the shortest.
         _, firsts, rows = np.unique(rows, return_index=True, return_inverse=True)

@@ -36,10 +36,8 @@ class RowWise(Stage):
         raise NotImplementedError
 
     def read(self, demand: Demand, *inputs: Reader) -> Read:
-        work, rank = (
-            self.work(demand, lambda: self.worker(demand)),
-            self.distributed and self.distributed.rank,
-        )
+        work = self.work(demand, lambda: self.worker(demand))
+        rank = self.distributed and self.distributed.rank
 
         def read(request: Request) -> Part:
             keyed = Request(request.positions, inner_lap(~request.laps, rank)) if rank else request

@@ -55,10 +55,8 @@ class BySize(ByLength):
         return self.again(self.input, at={2: self._total // lanes, 3: multiple})
 
     def stream(self, demand: Demand, cursor: Any, want: Want) -> Iterator[Segment]:
-        row, found = (
-            cursor["row"],
-            windows(functools.partial(self._checked, demand), cursor.get("next", 0), self._size),
-        )
+        row = cursor["row"]
+        found = windows(functools.partial(self._checked, demand), cursor.get("next", 0), self._size)
         for number, window in enumerate(found, cursor.get("window", 0)):
             lengths = np.maximum(window.lengths[:, 0], 1)
             order = np.argsort(-lengths.astype(np.int64), kind="stable")

@@ -48,9 +48,8 @@ def loading(stage: Stage, demand: Demand, loader: Callable[[], Load], *key: Any)
 
 def _loaded(stage: Stage, leaves: frozenset[int], load: Load, part: Part, wish: Wish) -> Done:
     slots, known = part.inputs
-    missing = frozenset(leaf.leaf if isinstance(leaf, Length) else leaf for leaf in wish.leaves) - set(
-        known.columns
-    )
+    wanted = frozenset(leaf.leaf if isinstance(leaf, Length) else leaf for leaf in wish.leaves)
+    missing = wanted.difference(known.columns)
     done = Done.of(known)
     if missing or (wish.final and not known.columns):
         done = tried(lambda some: load(some, missing), slots, go_on=bool(stage.on_error))

@@ -103,10 +103,9 @@ class _Source:
             lambda: 1 + int(want.rows * share),
         )
         self._found = Planned(start, Part.joining([]), np.empty(0), lambda position: saved)
-        self._totals, self.due = (
-            np.array([float(total)]),
-            np.empty(0),
-        )  # The totals before each, and after all.
+        # The totals before each, and after all.
+        self._totals = np.array([float(total)])
+        self.due = np.empty(0)
 
     @property
     def clock(self) -> float:
