@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import time
 
 import cloudpickle
 import numpy as np
@@ -75,6 +76,18 @@ def test_elements_become_the_same_rows(ray, folder, streamed):
     assert rows(ds.to_ray().take_all()) == rows(ds.iterator())
 
 
+@pytest.mark.parametrize("kind", ["filter", "pack", "buckets", "buffered shuffle", "skip failures"])
+@pytest.mark.parametrize("batched", [True, False])
+def test_streams_become_many_tasks(ray, folder, kind, batched):
+    from feedline.integrations.ray import FeedlineDatasource
+
+    ds = pipelines.KINDS[kind](folder)
+    elements = ds.unbatch()
+    ds = ds if batched else elements
+    assert len(FeedlineDatasource(ds, 1).get_read_tasks(4)) > 1
+    assert rows(ds.to_ray(epoch=1).take_all()) == rows(elements.iterator(1))
+
+
 def test_bare_nested_and_empty(ray):
     assert fl.range(3).to_ray().take_all() == [{"item": n} for n in range(3)]
     assert fl.range(0).to_ray().take_all() == []
@@ -126,14 +139,21 @@ def test_it_feeds_ray_train(ray, tmp_path):
         seen = [batch["item"] for batch in get_dataset_shard("train").iter_batches(batch_size=5)]
         np.save(tmp_path / f"{get_context().get_world_rank()}.npy", np.concatenate(seen))
 
+    def late_start(x):
+        time.sleep(5 * (x == 0))  # So that the first task ends last.
+        return x
+
+    ds = fl.range(40).map_python(late_start, "int64[]")
+    ray.data.DataContext.get_current().execution_options.preserve_order = False
     DataParallelTrainer(
         loop,
-        datasets={"train": fl.range(40).shuffle().to_ray()},
+        datasets={"train": ds.to_ray()},
         scaling_config=ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.25}),
         run_config=RunConfig(storage_path=str(tmp_path)),
     ).fit()
     seen = [np.load(tmp_path / f"{rank}.npy").tolist() for rank in range(2)]
     assert (len(seen[0]), sorted(seen[0] + seen[1])) == (20, list(range(40)))
+    assert all(each == sorted(each) for each in seen)
 
 
 def test_what_cannot_be_split_is_refused(ray):

@@ -1,9 +1,9 @@
 import collections
-import contextlib
 import copy
+import functools
 import itertools
-import os
 import pickle
+import unittest.mock
 
 import numpy as np
 import pytest
@@ -147,87 +147,38 @@ def test_workers_refuse_a_device():
     assert_workers_raise(numbers().to_torch("meta"), fl.FeedlineError, "workers cannot place tensors on meta")
 
 
-@pytest.fixture
-def fit(tmp_path):
-    """Runs Lightning, and gives the batches that it trained on, by epoch."""
-    lightning = pytest.importorskip("lightning")
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize(
+    ("workers", "persistent", "taken", "stream"),
+    [
+        (0, False, 3, True),
+        (0, False, 9, False),
+        (2, False, 3, True),
+        (2, True, 8, False),
+        (2, False, 9, False),
+    ],
+)
+def test_torchdata_resumes(workers, persistent, taken, stream):
+    from torchdata.stateful_dataloader import StatefulDataLoader
 
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), collections.defaultdict(list)
-
-        def training_step(self, batch, _):
-            self.seen[self.current_epoch].append(batch.tolist())
-            return self.weight * 0
-
-        def validation_step(self, batch, _):
-            pass
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters())
-
-    def fit(loader, validation=None, resume=None, every=None, **options):
-        saving = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path, "{step}", save_top_k=-1, every_n_train_steps=every, enable_version_counter=False
-        )
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        trainer = lightning.Trainer(
-            accelerator="cpu", devices=1, max_epochs=3, callbacks=saving, **quiet, **options
-        )
-        trainer.fit(
-            model := Model(), loader, validation, ckpt_path=resume and tmp_path / f"step={resume}.ckpt"
-        )
-        return list(model.seen.values())
-
-    return fit
+    ds = fl.range(45).filter(lambda x: x % 3 > 0).shuffle(8).batch(4) if stream else numbers()
+    first, second = (
+        StatefulDataLoader(ds.to_torch(), None, num_workers=workers, persistent_workers=persistent)
+        for _ in range(2)
+    )
+    expected = epochs(ds, 4)
+    assert lists(first) == expected[0]
+    assert lists(itertools.islice(first, taken)) == expected[1][:taken]
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    rest = expected[2:] if taken > 8 else [expected[1][taken:], expected[2]]  # The ninth is the end.
+    assert [lists(second), lists(second)] == rest
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("every", "step"), [(None, 8), (1, 3), (1, 8), (1, 11)])
-@pytest.mark.slow
-def test_lightning_resumes(fit, every, step):
-    expected = epochs(numbers(), 3)
-    assert fit(numbers().to_torch(), every=every) == expected
-    epoch, position = divmod(step, 8)
-    assert fit(numbers().to_torch(), resume=step) == [expected[epoch][position:], *expected[epoch + 1 :]]
+def test_each_device_keeps_one_stream(monkeypatch):
+    from feedline.integrations import cuda
 
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.slow
-def test_lightning_with_unfinished_epochs_streams_and_workers(fit, tmp_path):
-    ds = fl.range(32).shuffle().batch(4, drop_remainder=True).distribute(1, 2)
-    assert fit(ds.to_torch(), ds.to_torch(), limit_train_batches=3) == [each[:3] for each in epochs(ds, 3)]
-    stream = fl.range(30).shuffle(8).batch(4)
-    assert fit(stream.to_torch()) == epochs(stream, 3)
-    (feed := stream.to_torch()).set_epoch(torch.load(tmp_path / "step=8.ckpt")["epoch"] + 1)
-    assert fit(feed, resume=8) == epochs(stream, 3)[1:]
-    assert fit(DataLoader(numbers().to_torch(), None, num_workers=2)) == epochs(numbers(), 3)
-
-
-@pytest.fixture
-def accelerator(monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-    accelerate = pytest.importorskip("accelerate")
-    with contextlib.ExitStack() as stack:
-        stack.callback(accelerate.state.AcceleratorState._reset_state, True)
-        yield accelerate.Accelerator(cpu=True)
-
-
-@pytest.mark.slow
-def test_accelerate_checkpoints_it(accelerator, tmp_path):
-    feed, expected = numbers().to_torch(accelerator.device), epochs(numbers(), 2)
-    assert accelerator.prepare(feed) is feed
-    accelerator.register_for_checkpointing(feed)
-    assert lists(itertools.islice(feed, 3)) == expected[0][:3]
-    accelerator.save_state(tmp_path)
-    lists(feed)
-    accelerator.load_state(tmp_path)
-    assert [lists(feed), lists(feed)] == [expected[0][3:], expected[1]]
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.slow
-def test_accelerate_prepares_a_dataloader_of_it(accelerator, workers):
-    loader = accelerator.prepare(DataLoader(numbers().to_torch(), None, num_workers=workers))
-    assert [lists(loader), lists(loader)] == epochs(numbers(), 2)
+    monkeypatch.setattr(torch.cuda, "Stream", made := unittest.mock.Mock())
+    monkeypatch.setattr(cuda, "_stream_of", functools.cache(cuda._stream_of.__wrapped__))
+    for index in (0, 1, 0, 1):
+        cuda.Uploader(torch.device("cuda", index), None)
+    assert [call.args for call in made.call_args_list] == [(0,), (1,)]

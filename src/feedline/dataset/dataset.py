@@ -29,6 +29,8 @@ from feedline.dataset.stages.rowwise import EnsureSpec
 from feedline.dataset.stages.sized import BySize
 from feedline.dataset.stages.splitting import split
 from feedline.dataset.stages.unbatching import unbatch
+from feedline.integrations.callers import refuse_plain_trainer
+from feedline.integrations.lightning import refuse_resuming
 from feedline.ops.numpy.indexing.basic import OutOfRangeError
 from feedline.runtime.demand import Access
 from feedline.runtime.division import Task, divided
@@ -460,6 +462,8 @@ class Dataset:
 
     @public
     def __len__(self) -> int:
+        refuse_plain_trainer()
+        refuse_resuming(self)
         self.stage.need_slots("len()", "Count by iterating instead: sum(1 for _ in ds)", rows=True)
         if self.stage.endless:
             raise AccessError(

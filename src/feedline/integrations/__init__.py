@@ -1,1 +1,1 @@
-"""Hand-over to PyTorch, JAX and Ray, each imported on use."""
+"""Hand-over to PyTorch, JAX, Ray and the trainers, each imported on use."""

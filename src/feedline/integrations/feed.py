@@ -1,10 +1,12 @@
 """What `to_torch` and `to_jax` share: placing elements ahead of use, while counting only those taken."""
 
 import collections
+import copy
+import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from feedline.core.errors import FeedlineError, StateError, point_at_user, public
 from feedline.core.tree import Tree
@@ -12,19 +14,47 @@ from feedline.integrations.pipeline import Epoch, Pipeline, State
 
 # Starts an element on its way to the device. Calling the result collects it.
 Send: TypeAlias = Callable[[Tree], Callable[[], Tree]]
+Mark: TypeAlias = Callable[[], State]
 
 
-@dataclass
+class Holder(NamedTuple):
+    """A trainer that reads ahead of its step."""
+
+    most: int = 0
+    # How many elements it has yet to train on, given how many it has taken, and whether it has seen the end.
+    held: Callable[[int, bool], int] = lambda taken, has_ended: 0
+
+
+NOBODY = Holder()
+
+
 class Lead:
-    """How far the pipeline's own count is ahead of the caller. It outlives its iterator."""
+    """How far the pipeline's own count is ahead of the training step. It outlives its iterator."""
 
-    # The pipeline's state before each element that the caller has not taken, and before its end.
-    marks: collections.deque[Callable[[], State]] = field(default_factory=collections.deque)
-    elements: int = 0
-    has_begun: bool = False  # Whether the caller has asked for any.
+    def __init__(self, holder: Holder = NOBODY, was_loaded: bool = False) -> None:
+        self.holder, self.was_loaded = holder, was_loaded
+        # The pipeline's state before each element that the caller has not taken, and before its end.
+        self.marks: collections.deque[Mark] = collections.deque()
+        self.passed: collections.deque[Mark] = collections.deque(maxlen=holder.most)  # And those it has.
+        self.elements = self.taken = 0
+        self.has_begun = self.has_ended = False  # Whether the caller has asked for any, or for one too many.
 
-    def behind(self, state: Callable[[], State]) -> State:
-        return (self.marks[0] if self.marks else state)()
+    @property
+    def trained(self) -> int:
+        return self.taken and self.taken - self.holder.held(self.taken, self.has_ended)
+
+    def behind(self, state: Mark) -> Mark:
+        if held := self.taken - self.trained:
+            return self.passed[-held]
+        return self.marks[0] if self.marks else state
+
+    def settled(self) -> "Lead":
+        """A copy that refers to no trainer."""
+        lead = Lead()
+        if self.marks or self.taken > self.trained:
+            lead.marks.append(functools.partial(copy.deepcopy, self.behind(dict)()))
+        lead.elements = self.elements
+        return lead
 
 
 class Feed:
@@ -33,6 +63,8 @@ class Feed:
     def __init__(self, dataset: Pipeline) -> None:
         self._dataset = dataset
         self._lead = Lead()
+        self._epoch = 0  # That of the latest `iter`.
+        self._is_loaded = False  # With a state, since an element was last asked for.
 
     @property
     def spec(self) -> Tree:
@@ -58,27 +90,43 @@ class Feed:
     @public
     def state_dict(self) -> State:
         """How far the latest `iter` has come. Elements placed ahead on a device do not count."""
-        return self._lead.behind(self._dataset.state_dict)
+        return self._completed(self._own_state())
 
     @public
     def load_state_dict(self, state: Any, *, strict: bool = True) -> None:
         """Have the next `iter` go on from `state`, and later ones with the epochs that follow."""
         self._dataset.load_state_dict(state, strict=strict)
         self._lead = Lead()
+        self._is_loaded = True
 
-    def _begin(self, send: Send, ahead: int) -> "FeedIterator":
+    def _own_state(self) -> State:
+        return self._lead.behind(self._dataset.state_dict)()
+
+    def _completed(self, state: State) -> State:
+        """With what the other ranks know."""
+        return state
+
+    def _place(self) -> tuple[int, int]:
+        state = self._own_state()
+        return state["epoch"], state["position"]
+
+    def _rewind(self) -> None:
+        """Have the next `iter` go on with the first element that was not trained on."""
+        self._dataset.load_state_dict(self._own_state())
+        self._lead = Lead()
+
+    def _begin(self, send: Send, ahead: int, holder: Holder = NOBODY) -> "FeedIterator":
         if self._dataset.stage.live or self._dataset.options.prefetch == 0:
             ahead = 0
         if self._lead.elements and self._dataset.stage.distributed:
             # A distributed dataset refuses to leave an epoch unfinished, so it must know what was not taken.
-            self.load_state_dict(self.state_dict())
+            self._rewind()
             iter(self._dataset).close()
-        iterator = FeedIterator(iter(self._dataset), send, ahead, self._follow)
-        self._follow(iterator.lead)
+        self._follow(iterator := FeedIterator(iter(self._dataset), send, ahead, holder, self))
         return iterator
 
-    def _follow(self, lead: Lead) -> None:
-        self._lead = lead
+    def _follow(self, iterator: "FeedIterator") -> None:
+        self._lead, self._epoch = iterator.lead, iterator.epoch
 
 
 class FeedIterator:
@@ -89,9 +137,9 @@ class FeedIterator:
     _waited: float
 
     def __init__(
-        self, epoch: Epoch, send: Send, ahead: int = 0, on_load: Callable[[Lead], None] | None = None
+        self, epoch: Epoch, send: Send, ahead: int = 0, holder: Holder = NOBODY, feed: Feed | None = None
     ) -> None:
-        self._epoch, self._send, self._ahead, self._on_load = epoch, send, ahead, on_load
+        self._epoch, self._send, self._ahead, self._holder, self._feed = epoch, send, ahead, holder, feed
         self._begin()
 
     def __iter__(self) -> Self:
@@ -104,17 +152,21 @@ class FeedIterator:
                 "To go on from the same element: it.load_state_dict(it.state_dict())",
             ) from self._failure
         start, self.lead.has_begun = time.perf_counter(), True
+        if self._feed:
+            self._feed._is_loaded = False
         try:
             self._fill()
             if self._sent:
                 element = self._sent.popleft()()
                 self.lead.elements -= 1
-                self.lead.marks.popleft()
+                self.lead.taken += 1
+                self.lead.passed.append(self.lead.marks.popleft())
                 return element
             raise self._end or StopIteration
         except StopIteration:
             if not self.lead.elements:
                 self.lead.marks.clear()
+                self.lead.has_ended = True
             raise StopIteration from None
         except BaseException as error:
             self._failure = error
@@ -132,15 +184,16 @@ class FeedIterator:
     @public
     def state_dict(self) -> State:
         """Small JSON that says how far the caller has come."""
-        return self.lead.behind(self._epoch.state_dict)
+        state = self.lead.behind(self._epoch.state_dict)()
+        return self._feed._completed(state) if self._feed else state
 
     @public
     def load_state_dict(self, state: Any, *, strict: bool = True) -> None:
         """Go on from where `state` was taken, in its epoch."""
         self._epoch.load_state_dict(state, strict=strict)
-        self._begin()
-        if self._on_load:
-            self._on_load(self.lead)
+        self._begin(was_loaded=True)
+        if self._feed:
+            self._feed._follow(self)
 
     def stats(self) -> Any:
         """The pipeline's statistics. `waiting` includes the caller's time spent on placing elements."""
@@ -160,8 +213,8 @@ class FeedIterator:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _begin(self) -> None:
-        self.lead = Lead()
+    def _begin(self, was_loaded: bool = False) -> None:
+        self.lead = Lead(self._holder, was_loaded)
         self._sent: collections.deque[Callable[[], Tree]] = collections.deque()
         self._end, self._failure, self._waited = None, None, 0.0
 

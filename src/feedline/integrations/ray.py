@@ -31,9 +31,9 @@ def to_ray(dataset: Pipeline, epoch: int) -> Any:
             "to_ray needs a dataset that ends.",
             "Write take(n), or drop repeat() and call to_ray(epoch=n) for each epoch.",
         )
-    result = ray.data.read_datasource(FeedlineDatasource(dataset, epoch))
-    result.context.execution_options.preserve_order = True
-    return result
+    # For the process, and not the result alone: Ray Train replaces a dataset's options with the process's.
+    ray.data.DataContext.get_current().execution_options.preserve_order = True
+    return ray.data.read_datasource(FeedlineDatasource(dataset, epoch))
 
 
 class FeedlineDatasource(Datasource):

@@ -4,7 +4,6 @@ import functools
 import pickle
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cloudpickle
@@ -17,11 +16,14 @@ from feedline.core.errors import ArgumentError, StateError, public
 from feedline.core.ragged import Ragged
 from feedline.core.spec import BYTES
 from feedline.core.tree import Tree
-from feedline.integrations.feed import Feed, FeedIterator
-from feedline.integrations.passes import Passes
-from feedline.integrations.pipeline import END, Pipeline, State
+from feedline.integrations import accelerate, cuda
+from feedline.integrations.feed import NOBODY, Feed, FeedIterator, Holder
+from feedline.integrations.gathering import Gathering
+from feedline.integrations.lightning import Fit
+from feedline.integrations.passes import Passes, Share, after
+from feedline.integrations.pipeline import Pipeline, State, has_length
 
-_CUDA_AHEAD = 2  # One element being pinned, and one being copied.
+_NO_WORKERS = "Iterate over ds.to_torch() itself, which has its own threads, or use num_workers=0."
 
 
 class TorchDataset(Feed, IterableDataset):
@@ -34,46 +36,59 @@ class TorchDataset(Feed, IterableDataset):
     batch_sampler = None  # Lightning expects one wherever there is a `sampler`.
 
     def __init__(self, dataset: Pipeline, device: Any) -> None:
-        super().__init__(dataset)
+        Feed.__init__(self, dataset)
         self._device = _as_device(device)
-        self._passes = Passes()
-        self._passes_here = 0  # In a persistent worker.
-        self._trainers_epoch: int | None = None
+        ranks = dataset.stage.distributed
+        self._gathering = Gathering(dataset) if ranks and ranks.lanes else None
+        self._fit, self._passes = Fit(), Passes()
+        self._named_epoch: int | None = None  # Through `sampler`.
+        self._holder = NOBODY  # For the next `iter`.
         self._latest: weakref.ref[FeedIterator] | None = None
+        # In a worker: its passes so far, the latest, and whether `iter` has yet to give that one.
+        self._passes_here, self._is_waiting = 0, False
+        self._share: Share | None = None
+
+    @public
+    def __len__(self) -> int:
+        self._fit.look(self, has_length(self._dataset.stage))
+        return super().__len__()
 
     @public
     def __iter__(self) -> FeedIterator:
-        if worker := get_worker_info():
-            return self._share_of(worker)
-        epoch = self._passes.next_epoch() if self._trainers_epoch is None else self._trainers_epoch
-        if epoch is not None:
-            self.set_epoch(epoch)
-        elif self._latest and not self._latest() and not self._lead.has_begun:
-            # Lightning tries `iter` on a loader and drops the result, which must not use up an epoch.
-            self.load_state_dict(self.state_dict())
+        if get_worker_info():
+            share = self._share if self._is_waiting and self._share else self._join()
+            self._is_waiting = False
+            return share
+        holder, self._holder = self._fit.begin(self) or self._move_on(), NOBODY
         if self._device.type == "cuda":
-            iterator = self._begin(_Uploader(self._device).send, _CUDA_AHEAD)
+            iterator = self._begin(cuda.Uploader(self._device, self._converted).send, cuda.AHEAD, holder)
         else:
-            iterator = self._begin(functools.partial(_send, self._device), 0)
-        self._passes.announce(iterator.epoch + 1)
+            iterator = self._begin(self._send, 0, holder)
         self._latest = None if self._dataset.stage.live else weakref.ref(iterator)
         return iterator
 
     @public
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the one that the next pass starts, here or in a `DataLoader`'s workers."""
-        if self._passes.next_epoch() is not None:  # Workers have used up any state that was loaded.
-            super().set_epoch(arguments.integer("epoch", epoch) + 1)
-        super().set_epoch(epoch)
-        self._announce()
+        # It names its own count, which no checkpoint restores.
+        if (loader := accelerate.prepared_loader()) is not None:
+            is_under_way = self._is_loaded and self._passes.next_epoch() is None and self._place()[1] > 0
+            self._holder = accelerate.holder_of(loader, self._dataset, is_under_way)
+        else:
+            self._set_epoch(arguments.integer("epoch", epoch))
 
     @public
     def state_dict(self) -> State:
-        """How far the latest `iter` has come. Elements placed ahead on a device do not count."""
+        """How far the latest `iter` has come. What was read ahead of the training step does not count.
+
+        With lanes, the first rank's holds those of all ranks that are asked at the same step.
+        """
+        if get_worker_info():
+            return (self._share or self._join()).state_dict()
         if self._passes.next_epoch() is not None:
             raise StateError(
                 "a DataLoader's workers ran this epoch, and they cannot tell how much of it you have taken.",
-                "Iterate over ds.to_torch() itself, which has its own threads, or use num_workers=0.\n"
+                f"{_NO_WORKERS}\nOr save the state of torchdata's StatefulDataLoader.\n"
                 "Between epochs, say which one is next before saving: set_epoch(n)",
             )
         return super().state_dict()
@@ -81,109 +96,115 @@ class TorchDataset(Feed, IterableDataset):
     @public
     def load_state_dict(self, state: Any, *, strict: bool = True) -> None:
         """Have the next pass go on from `state`, here or in a `DataLoader`'s workers."""
+        if get_worker_info():
+            self._wait_with(self._own_state()).load_state_dict(state, strict=strict)
+            return
         super().load_state_dict(state, strict=strict)
         self._announce()
 
+    @public
+    def distribute(
+        self, rank: int | None = None, world_size: int | None = None, *, lanes: int | None = None
+    ) -> "TorchDataset":
+        """This process's rows of every batch, as `Dataset.distribute` gives them, from epoch 0."""
+        return self._dataset.distribute(rank, world_size, lanes=lanes).to_torch(self._device)
+
+    @public
+    def to_torch(self, device: Any = None) -> "TorchDataset":
+        """The same batches on `device`, from epoch 0."""
+        return self._dataset.to_torch(device)
+
     @property
-    def sampler(self) -> "_TrainersEpoch":
-        """Lightning tells a loader the epoch through `loader.sampler.set_epoch`."""
-        return _TrainersEpoch(self)
+    def sampler(self) -> "_Sampler":
+        """Training loops name the epoch through `loader.sampler.set_epoch`."""
+        return _Sampler(self)
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers are sent plain pickles, which cannot hold a lambda.
-        return vars(self) | {"_dataset": cloudpickle.dumps(self._dataset), "_latest": None}
+        kept = cloudpickle.dumps((self._dataset, self._lead.settled()))
+        return vars(self) | {"_dataset": kept, "_lead": None, "_latest": None, "_holder": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _dataset=pickle.loads(state["_dataset"]))
+        self.__dict__.update(state, _holder=NOBODY)
+        self._dataset, self._lead = pickle.loads(state["_dataset"])
+
+    @staticmethod
+    def _converted(element: Tree, move: cuda.Move) -> Tree:
+        def convert(leaf: Any) -> Any:
+            if leaf.dtype == BYTES:
+                return leaf.tolist()
+            if isinstance(leaf, Ragged):
+                return [convert(row) for row in leaf]
+            return move(torch.from_numpy(np.asarray(leaf)))
+
+        return tree.map_leaves(convert, element)
+
+    @property
+    def _send(self) -> Callable[[Tree], Callable[[], Tree]]:
+        return functools.partial(_sent, self._converted, self._device)
+
+    def _completed(self, state: State) -> State:
+        return self._gathering.completed(state) if self._gathering else state
+
+    def _set_epoch(self, epoch: int) -> None:
+        if self._passes.next_epoch() is not None:  # Workers have used up any state that was loaded.
+            super().set_epoch(epoch + 1)
+        super().set_epoch(epoch)
+        self._announce()
+
+    def _move_on(self) -> Holder:
+        """Settle which epoch an `iter` starts."""
+        epoch = self._passes.next_epoch() if self._named_epoch is None else self._named_epoch
+        latest = self._latest and self._latest()
+        if epoch is not None:
+            self._set_epoch(epoch)
+        elif self._latest and not self._lead.has_begun:
+            if not latest:  # Trainers try `iter` on a loader and drop the result.
+                self._rewind()
+            elif self._lead.was_loaded:  # `StatefulDataLoader` loads an epoch that had ended, and leaves it.
+                self._set_epoch(latest.epoch + 1)
+        return self._holder
+
+    def _follow(self, iterator: FeedIterator) -> None:
+        super()._follow(iterator)
+        self._passes.announce(after(iterator.epoch))
 
     def _announce(self) -> None:
-        self._trainers_epoch = self._latest = None
+        self._named_epoch = self._latest = None
         if not self._dataset.stage.live:
-            self._passes.announce(*self._place())
+            self._passes.announce(self._own_state())
 
-    def _place(self) -> list[int]:
-        state = super().state_dict()
-        return [state["epoch"], state["position"]]
-
-    def _share_of(self, worker: Any) -> FeedIterator:
-        """Every n-th element. A `DataLoader` asks its workers in turn, which restores the order."""
-        if self._device.type != "cpu" or self._dataset.stage.live:
-            what = "read a Queue" if self._dataset.stage.live else f"place tensors on {self._device}"
-            raise ArgumentError(
-                f"a DataLoader's workers cannot {what}.",
-                "Iterate over ds.to_torch() itself, which has its own threads, or use num_workers=0.",
-            )
+    def _join(self) -> Share:
+        """In a worker: begin the next pass."""
+        worker = self._worker()
         self._passes_here += 1
         name = f"{worker.seed - worker.id} {worker.num_workers} {self._passes_here}"
-        epoch, position = self._passes.join(name, worker.id, self._place)
-        threads = self._dataset.iterator().stats().threads
-        dataset = self._dataset.with_options(
-            threads=max(1, len(range(worker.id, threads, worker.num_workers)))
-        )
-        positions = range(position + worker.id, END, worker.num_workers)
-        return FeedIterator(
-            dataset.iterator(epoch, positions=positions), functools.partial(_send, self._device)
-        )
+        return self._wait_with(self._passes.join(name, worker.id, self._own_state()))
+
+    def _wait_with(self, start: State) -> Share:
+        self._share = Share(self._dataset, self._send, self._worker(), self._passes, start)
+        self._is_waiting = True
+        return self._share
+
+    def _worker(self) -> Any:
+        if self._device.type != "cpu" or self._dataset.stage.live:
+            what = "read a Queue" if self._dataset.stage.live else f"place tensors on {self._device}"
+            raise ArgumentError(f"a DataLoader's workers cannot {what}.", _NO_WORKERS)
+        return get_worker_info()
 
 
-class _TrainersEpoch:
-    """Lightning names each epoch before its `iter`, except the first, which it names just after."""
-
+class _Sampler:
     def __init__(self, owner: TorchDataset) -> None:
         self._owner = owner
 
     def set_epoch(self, epoch: int) -> None:
-        self._owner._trainers_epoch = epoch
-        latest = self._owner._latest and self._owner._latest()
-        # A checkpoint from an epoch's end resumes into what is left of that epoch, which is nothing.
-        if latest and not latest.lead.has_begun and latest.epoch != epoch:
-            latest.load_state_dict(latest.state_dict() | {"epoch": epoch, "position": 0})
+        self._owner._named_epoch = arguments.integer("epoch", epoch)
 
 
-class _Uploader:
-    """Pins and copies elements on a thread and a CUDA stream of its own, beside the training step."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device)
-        self._device = self._stream.device  # With its index: the current device differs between threads.
-        self._thread = ThreadPoolExecutor(1, "feedline-upload")
-
-    def send(self, element: Tree) -> Callable[[], Tree]:
-        upload = self._thread.submit(self._upload, element)
-        return lambda: self._collect(*upload.result())
-
-    def _upload(self, element: Tree) -> tuple[Tree, list[torch.Tensor], Any]:
-        tensors = []
-
-        def copy(tensor: torch.Tensor) -> torch.Tensor:
-            # torch's allocator reuses pinned memory only after the copies that read it have ended.
-            tensors.append(tensor.pin_memory().to(self._device, non_blocking=True))
-            return tensors[-1]
-
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            return _tensors(element, copy), tensors, self._stream.record_event()
-
-    def _collect(self, element: Tree, tensors: list[torch.Tensor], copied: Any) -> Tree:
-        stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(copied)
-        for tensor in tensors:  # Or their memory could go to the next copy while the step still reads it.
-            tensor.record_stream(stream)
-        return element
-
-
-def _send(device: torch.device, element: Tree) -> Callable[[], Tree]:
-    return lambda: _tensors(element, lambda tensor: tensor.to(device))
-
-
-def _tensors(element: Tree, move: Callable[[torch.Tensor], torch.Tensor]) -> Tree:
-    def convert(leaf: Any) -> Any:
-        if leaf.dtype == BYTES:
-            return leaf.tolist()
-        if isinstance(leaf, Ragged):
-            return [convert(row) for row in leaf]
-        return move(torch.from_numpy(np.asarray(leaf)))
-
-    return tree.map_leaves(convert, element)
+def _sent(
+    convert: Callable[[Tree, cuda.Move], Tree], device: torch.device, element: Tree
+) -> Callable[[], Tree]:
+    return lambda: convert(element, lambda tensor: tensor.to(device))
 
 
 def _as_device(device: Any) -> torch.device:
