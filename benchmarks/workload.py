@@ -16,7 +16,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 CORE = [
     "cifar", "tabular", "tabular-scalars", "tokens", "photos", "photos-antialias", "photos-cached",
     "cifar-batch-1", "cifar-batch-8", "writer", "speech",
-    "scenes-segmentation", "scenes-detection", "clips",
+    "scenes-segmentation", "scenes-detection", "clips", "pillow",
 ]  # fmt: skip
 EXAMPLES = [
     "masked_lm", "pretraining", "translation", "detection", "contrastive", "vision_transformer", "clicks",

@@ -20,6 +20,7 @@ from feedline.dataset.arrays import read_binary, read_npy, read_tokens
 from feedline.dataset.channel import QueueClosed, QueueTimeout
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.folder import read_image_folder
+from feedline.dataset.pytorch import from_torch
 from feedline.dataset.queue import Queue
 from feedline.dataset.reading import read
 from feedline.dataset.samples import read_webdataset
@@ -92,6 +93,7 @@ __all__ = [
     "from_arrow",
     "from_generator",
     "from_sequence",
+    "from_torch",
     "full",
     "hash_bucket",
     "image",

@@ -29,6 +29,7 @@ class Generators:
 
     def __init__(self, root: Any) -> None:
         self._root, self._modules = root, 0
+        self._shared: list[Any] = []  # Each has its place, whether or not its library is imported.
         self._found: dict[int, Any] = {}
         self._search()
 
@@ -45,13 +46,15 @@ class Generators:
 
     def _search(self) -> bool:
         """Whether there are new ones."""
-        count = len(self._found)
-        shared = [random, np.random, sys.modules.get("cv2"), _torchs("default_generator")]
-        self._found |= {id(each): each for each in (*filter(None, shared), *held_by(self._root))}
-        return len(self._found) > count
+        before = self._shared, len(self._found)
+        self._shared = [random, np.random, sys.modules.get("cv2"), _torchs("default_generator")]
+        self._found |= {id(each): each for each in held_by(self._root) if each not in self._shared}
+        return before != (self._shared, len(self._found))
 
     def _seed(self, key: int) -> None:
-        for number, source in enumerate(self._found.values()):
+        for number, source in enumerate([*self._shared, *self._found.values()]):
+            if source is None:
+                continue
             words = hashlib.blake2b(struct.pack("<QQ", key, number), digest_size=8).digest()
             seed = int.from_bytes(words, "little")
             if source is random or isinstance(source, random.Random):
@@ -94,7 +97,9 @@ def held_by(root: Any) -> Iterator[Any]:
 def _inside(value: Any) -> Iterable[Any]:
     kind = type(value)
     if kind is FunctionType:
-        own = value.__globals__ if _is_users(value.__globals__.get("__name__")) else None
+        own: Any = value.__globals__ if _is_users(value.__globals__.get("__name__")) else None
+        if own and own["__name__"] == "__main__":  # A fork has the training loop's variables too.
+            own = [own.get(name) for name in _names(value.__code__)]
         return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), own
     if issubclass(kind, ModuleType):
         return [vars(value)] if _is_users(vars(value).get("__name__")) else ()
@@ -103,6 +108,13 @@ def _inside(value: Any) -> Iterable[Any]:
     if kind in (list, tuple, dict):
         return list(itertools.islice(value.values() if kind is dict else value, _MEMBERS))
     return gc.get_referents(value)[:_MEMBERS]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _names(each)
 
 
 def _is_users(module: Any) -> bool:

@@ -1,7 +1,8 @@
 """Worker processes, for Python functions that hold the GIL.
 
 Each is a fresh interpreter that gets the function through cloudpickle. Unlike `multiprocessing`, that
-never runs the user's script again, and works inside a daemon such as a `DataLoader` worker.
+never runs the user's script again, and works inside a daemon such as a `DataLoader` worker. Only PyTorch
+datasets, which are written for that, get forks.
 """
 
 import functools
@@ -16,11 +17,14 @@ import traceback
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
+from feedline.core import buffers
 from feedline.core.errors import DataError
 from feedline.core.watching import Reads
+from feedline.runtime.forking import Fork
 from feedline.runtime.pool import Stopped
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from feedline.runtime.processes import serve; serve()"
+_MOST = 1 << 30  # Bytes in one call. macOS refuses 2 GiB.
 
 
 class Workers:
@@ -41,14 +45,14 @@ class Workers:
         try:
             worker, messages = self._idle.pop(), []
         except IndexError:
-            worker, messages = _Worker(), [self._job]
+            worker, messages = self._started(), [self._job]
             self._all.append(worker)
         try:
             if self._closed:
                 raise EOFError
             for message in [*messages, pickle.dumps((args, bool(self._reads.journals)), protocol=5)]:
                 worker.connection.send_bytes(message)
-            result, error, causes, notes = worker.connection.recv()
+            result, error, causes, notes = _received(worker.connection)
         except (EOFError, OSError):
             problem, row = worker.cause_of_death(), worker.row[0]
             if self._closed:
@@ -71,19 +75,44 @@ class Workers:
             worker.process.wait()
         self._all, self._idle = [], []
 
+    def _started(self) -> "_Worker":
+        return _Worker()
+
+
+class ForkedWorkers(Workers):
+    """They have the job as it is now, unpickled. All start at once, before the run has any threads."""
+
+    def __init__(self, job: Any, count: int) -> None:
+        super().__init__(b"", job.reads)
+        self._inherited = job
+        for _ in range(count):
+            self._all.append(worker := self._started())
+            worker.connection.send_bytes(self._job)
+            self._idle.append(worker)
+
+    def _started(self) -> "_Worker":
+        return _Worker(self._inherited)
+
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, inherited: Any = None) -> None:
         self.connection, theirs = Pipe()
         with theirs, tempfile.TemporaryFile() as shared:
             shared.truncate(8)
             self.row = memoryview(mmap.mmap(shared.fileno(), 8)).cast("q")
+            if inherited:
+                self.process: Any = Fork(lambda: self._serve_as_fork(theirs, inherited))
+                return
             handles = (theirs.fileno(), shared.fileno())
             command = [sys.executable, "-c", _BOOT, *map(str, handles), *map(str, sys.path)]
             # In a session of its own, Ctrl-C reaches only the parent, which then ends it.
             self.process = subprocess.Popen(
                 command, pass_fds=handles, stdin=subprocess.DEVNULL, start_new_session=True
             )
+
+    def _serve_as_fork(self, theirs: Connection, job: Any) -> None:
+        self.connection.close()  # Or it would never see its parent go.
+        _serve(theirs, self.row, job)
 
     def release(self) -> None:
         """Close the descriptors now: an error's traceback may keep this object for long."""
@@ -97,10 +126,11 @@ class _Worker:
 
 
 def serve() -> None:
+    _serve(Connection(int(sys.argv[1])), memoryview(mmap.mmap(int(sys.argv[2]), 8)).cast("q"), None)
+
+
+def _serve(connection: Connection, row: memoryview, job: Any) -> None:
     """A worker's whole life: it ends when the parent's end of the connection closes."""
-    connection = Connection(int(sys.argv[1]))
-    row = memoryview(mmap.mmap(int(sys.argv[2]), 8)).cast("q")
-    job: Any = None
     try:
         pickled_job = connection.recv_bytes()
         while True:
@@ -116,6 +146,29 @@ def serve() -> None:
                 id(each): "".join(traceback.format_exception(each.__cause__ or each)) for each in set(errors)
             }
             problem = error and DataError(f"the worker failed: {error!r}", row=0)
-            connection.send((done, problem, [causes[id(each)] for each in errors], notes))
+            _send(connection, (done, problem, [causes[id(each)] for each in errors], notes))
+            del done  # Its buffers can serve the next.
     except (EOFError, OSError):
         return
+
+
+def _send(connection: Connection, value: Any) -> None:
+    """Arrays go apart from the pickle, which spares each side two copies."""
+    apart: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(value, protocol=5, buffer_callback=apart.append)
+    connection.send((pickled, [len(each.raw()) for each in apart]))
+    for each in apart:
+        rest = each.raw()
+        while rest:
+            rest = rest[os.write(connection.fileno(), rest[:_MOST]) :]
+
+
+def _received(connection: Connection) -> Any:
+    pickled, sizes = connection.recv()
+    apart = [buffers.empty(size, "uint8").data for size in sizes]
+    for rest in apart:
+        while rest:
+            if not (count := os.readv(connection.fileno(), [rest[:_MOST]])):
+                raise EOFError
+            rest = rest[count:]
+    return pickle.loads(pickled, buffers=apart)

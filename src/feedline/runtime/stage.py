@@ -55,6 +55,7 @@ class Stage:
     moves = False  # It is a source that is cheap on one store, and not on another.
     by_blocks: Any = None  # The files whose slots it has, or some of them, in their order.
     follows_ranks = False  # It may come after `distribute`.
+    in_states = True  # It is part of a state's fingerprint.
     differs = "other arguments"  # What it means when `detail` differs from a saved state's.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

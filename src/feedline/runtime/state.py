@@ -161,7 +161,8 @@ def _fingerprint(last: Stage, version: int) -> list[tuple[str, Stage]]:
             "a pipeline that reads a Queue has no state: its order is the order of arrival.",
             "Save the producers' progress yourself, or use fl.mix, which is deterministic.",
         )
-    stages = [stage for stage in last.walk() if not stage.distributed]  # Any number of ranks may resume.
+    # Any number of ranks may resume.
+    stages = [stage for stage in last.walk() if stage.in_states and not stage.distributed]
     entries = []
     for stage in stages:
         specs = [
