@@ -25,7 +25,6 @@ nav:
       - limits.md
   - Design:
       - performance.md
-      - scaling.md
       - architecture.md
 
 validation:
