@@ -23,7 +23,8 @@ from feedline.dataset.folder import read_image_folder
 from feedline.dataset.pytorch import from_torch
 from feedline.dataset.queue import Queue
 from feedline.dataset.reading import read
-from feedline.dataset.samples import read_webdataset
+from feedline.dataset.records import read_array_record
+from feedline.dataset.samples import read_mds, read_webdataset
 from feedline.dataset.sources import (
     from_arrays,
     from_generator,
@@ -107,11 +108,13 @@ __all__ = [
     "random",
     "range",
     "read",
+    "read_array_record",
     "read_arrow",
     "read_binary",
     "read_csv",
     "read_image_folder",
     "read_jsonl",
+    "read_mds",
     "read_npy",
     "read_parquet",
     "read_records",

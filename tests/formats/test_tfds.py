@@ -256,8 +256,8 @@ def test_folders_that_cannot_be_read(tmp_path):
     ]:
         with pytest.raises(fl.DataError, match=message):
             fl.read_tfds(folder, "train")
-    with pytest.raises(fl.DataError, match="stored as 'array_record'"):
-        fl.read_tfds(prepared(version, None, {}, fileFormat="array_record"), "train")
+    with pytest.raises(fl.DataError, match="stored as 'riegeli'"):
+        fl.read_tfds(prepared(version, None, {}, fileFormat="riegeli"), "train")
 
 
 def test_one_channel_of_a_colour_palette_is_its_brightness(tmp_path):

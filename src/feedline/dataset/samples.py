@@ -1,10 +1,14 @@
 """The sources whose files hold samples."""
 
+import os
+from collections.abc import Mapping
 from typing import Any
 
-from feedline.core.errors import public
+from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.reading import Features, Options, dataset_of, opens
+from feedline.formats.samples.mds import format_for
+from feedline.formats.samples.mds_index import shards_of
 from feedline.formats.samples.webdataset import WebDataset
 
 
@@ -19,3 +23,27 @@ def read_webdataset(
     from a JSON member. The arguments are those of `fl.read`.
     """
     return dataset_of("read_webdataset", files, WebDataset(), features, on_error, storage_options)
+
+
+@opens(".mds", ".mds.br", ".mds.snappy")
+@public
+def read_mds(
+    folder: str | os.PathLike[str],
+    features: Features = None,
+    *,
+    on_error: str = "raise",
+    storage_options: Options = None,
+) -> Dataset:
+    """The samples of a Mosaic dataset, from the folder that holds its `index.json`.
+
+    Text and image files are `bytes[]`, and so is JSON, unless it is declared or a part such as `"meta/id"` is
+    selected. A pickled column is refused if it is used. The other arguments are those of `fl.read`.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise ArgumentError(f"folder must be a path or a URL, not a {type(folder).__name__}.")
+    shards = shards_of(
+        os.path.expanduser(folder), storage_options if isinstance(storage_options, Mapping) else {}
+    )
+    return dataset_of(
+        "read_mds", list(shards), format_for(shards.values()), features, on_error, storage_options
+    )

@@ -1,6 +1,6 @@
 """The functions that start a pipeline."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from feedline.core.errors import ArgumentError, public
@@ -12,6 +12,9 @@ from feedline.dataset.stages.generated import Generated
 from feedline.dataset.stages.memory import Arrays, Items, Range
 from feedline.dataset.stages.mixing import Mix
 from feedline.dataset.stages.weighing import MixBySize
+from feedline.formats.array_record.format import ArrayRecord
+from feedline.formats.format import has_suffix
+from feedline.formats.source import Source
 from feedline.formats.tfrecord.format import open_records, with_schema
 from feedline.formats.tfrecord.inference import schema_for
 from feedline.formats.tfrecord.records import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES
@@ -67,7 +70,11 @@ def read_records(
     local_copy: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Each record's payload, as `bytes[]`. It takes the options of `read_tfrecords`."""
+    """Each record's payload, as `bytes[]`. It takes the options of `read_tfrecords`.
+
+    Files that are named as ArrayRecord's are read as such.
+    """
+    files = list(files) if isinstance(files, Iterator) else files  # It may be gone through twice.
     opened = open_records(
         files,
         compression=compression,
@@ -76,6 +83,9 @@ def read_records(
         local_copy=local_copy,
         storage_options=storage_options,
     )
+    if has_suffix(opened.paths[0].partition("?")[0], ArrayRecord.suffixes):
+        options: dict[str, Any] = {"local_copy": local_copy, "storage_options": storage_options}
+        return Dataset(Files("read_records", Source(files, ArrayRecord(), **options), on_error))
     return Dataset(Files("read_records", opened, on_error, released_order=True))
 
 

@@ -10,16 +10,24 @@ from feedline.core.errors import ArgumentError, DataError, public
 from feedline.core.text import counted, listing
 from feedline.core.tree import Tree
 from feedline.dataset.dataset import Dataset
+from feedline.dataset.records import read_array_record, read_parquet_examples
 from feedline.dataset.sources import read_tfrecords
 from feedline.dataset.stages.sources import Source
 from feedline.formats.grouping import known_sizes
 from feedline.formats.tfds.features import class_names, features_of
 from feedline.formats.tfds.info import Folder, Slice, slices, splits_of
 from feedline.formats.tfds.leaf import Leaf
+from feedline.formats.tfrecord.format import Enclosing
 from feedline.formats.tfrecord.schema import Schema
 from feedline.ops.common.checks import ensure_shape
 from feedline.ops.image.tfds import decode as decode_image
 from feedline.runtime.demand import Demand
+
+_READERS: dict[str, Callable[..., Dataset]] = {
+    "tfrecord": read_tfrecords,
+    "array_record": read_array_record,
+    "parquet": read_parquet_examples,
+}
 
 
 @public
@@ -38,7 +46,8 @@ def read_tfds(folder: str | os.PathLike[str], split: str, *, decode: bool = True
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"folder must be a path or a URL, not {folder!r}.")
     source = Folder(os.path.expanduser(folder), options.get("storage_options"))
-    parts, features = slices(splits_of(source), split), features_of(source)
+    parts, features = slices(splits := splits_of(source), split), features_of(source)
+    read = _READERS[next(iter(splits.values())).format] if splits else read_tfrecords
     if options.get("on_error") == "skip" and any(part.skip or part.take for part in parts):
         advice = "Slice by whole shards, as in 'train[:8shard]'."
         raise ArgumentError(f"skipping damaged records would move the bounds of {split!r}.", advice)
@@ -57,8 +66,10 @@ def read_tfds(folder: str | os.PathLike[str], split: str, *, decode: bool = True
         )
     else:
         if features is None and len(parts) > 1:  # They must agree, so all are inferred together.
-            declared = dict(read_tfrecords(paths, **options).stage.files.format.schema.features)  # type: ignore[attr-defined]
-        records = functools.reduce(Dataset.concatenate, (_read(part, declared, options) for part in parts))
+            declared = _inferred(read(paths, **options))
+        records = functools.reduce(
+            Dataset.concatenate, (_read(read, part, declared, options) for part in parts)
+        )
     if features is None:
         return records.map(_nested) if any("/" in key for key in records.spec) else records
     names = dict(class_names(source, features))
@@ -66,8 +77,16 @@ def read_tfds(folder: str | os.PathLike[str], split: str, *, decode: bool = True
     return records.map(functools.partial(_decoded, features))
 
 
-def _read(part: Slice, features: Mapping[str, Any], options: dict[str, Any]) -> Dataset:
-    records = read_tfrecords(part.paths, features or None, **options)
+def _inferred(records: Any) -> dict[str, Any]:
+    format = records.stage.files.format
+    examples: Any = format.records if isinstance(format, Enclosing) else format
+    return dict(examples.schema.features)
+
+
+def _read(
+    read: Callable[..., Dataset], part: Slice, features: Mapping[str, Any], options: dict[str, Any]
+) -> Dataset:
+    records = read(part.paths, features or None, **options)
     records = records.skip(part.skip) if part.skip else records
     return records if part.take is None else records.take(part.take)
 

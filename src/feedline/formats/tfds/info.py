@@ -16,6 +16,7 @@ from feedline.storage.stores import is_url, store_of
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _BOUND = r"(-?\d[\d_]*(?:\.\d+)?)(%|shard)?"
 _PART = re.compile(rf"([\w-]+)(?:\[(?:(?:{_BOUND})?:(?:{_BOUND})?|(-?\d+)shard)\])?")
+_FORMATS = ("tfrecord", "array_record", "parquet")
 _MOST_SHARDS = 1_000_000
 
 
@@ -62,6 +63,7 @@ class Slice:
 class Split:
     paths: list[str]
     lengths: list[int]  # Each shard's records. Empty in the oldest folders.
+    format: str
 
     @property
     def whole(self) -> Slice:
@@ -92,12 +94,11 @@ def splits_of(folder: Folder) -> dict[str, Split]:
     with folder.parsing("dataset_info.json") as info:
         if info is None:
             raise _not_prepared(folder)
-        if (kind := info.get("fileFormat") or "tfrecord") != "tfrecord":
-            advice = "Prepare it again with file_format='tfrecord'."
-            raise DataError(
-                f"this dataset is stored as {kind!r}, not as TFRecord files.", advice, path=folder.path
-            )
-        return {each["name"]: _split(folder, info["name"], each) for each in info.get("splits", [])}
+        kinds = [info.get("fileFormat") or "tfrecord", *info.get("alternativeFileFormats", ())]
+        if not (kind := next((each for each in kinds if each in _FORMATS), None)):
+            advice = f"Prepare it again with a file_format among {listing(_FORMATS)}."
+            raise DataError(f"this dataset is stored as {kinds[0]!r}.", advice, path=folder.path)
+        return {each["name"]: _split(folder, info["name"], kind, each) for each in info.get("splits", [])}
 
 
 def slices(splits: dict[str, Split], text: str) -> list[Slice]:
@@ -147,7 +148,7 @@ def _slice(splits: dict[str, Split], name: str, *bounds: Any) -> Slice:
     )
 
 
-def _split(folder: Folder, dataset: str, info: Any) -> Split:
+def _split(folder: Folder, dataset: str, kind: str, info: Any) -> Split:
     lengths = [int(length) for length in info.get("shardLengths", [])]
     count = len(lengths) or int(info.get("numShards", 0))
     if count > _MOST_SHARDS:
@@ -155,13 +156,13 @@ def _split(folder: Folder, dataset: str, info: Any) -> Split:
 
     def path(number: int) -> str:
         index, total = (f"{each:0{max(5, len(str(count)))}}" for each in (number, count))
-        values = {"DATASET": dataset, "SPLIT": info["name"], "FILEFORMAT": "tfrecord", "SHARD_INDEX": index}
+        values = {"DATASET": dataset, "SPLIT": info["name"], "FILEFORMAT": kind, "SHARD_INDEX": index}
         values |= {"NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
         return folder.file(
             re.sub(r"\{(\w+)\}", lambda m: values[m[1]], info.get("filepathTemplate") or _TEMPLATE)
         )
 
-    return Split([path(number) for number in range(count)], lengths)
+    return Split([path(number) for number in range(count)], lengths, kind)
 
 
 def _not_prepared(folder: Folder) -> DataError:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from feedline.core import arguments, tree
 from feedline.core.chunk import Chunk
 from feedline.core.column import nest
 from feedline.core.errors import DataError
-from feedline.formats.format import Block, Columns
+from feedline.formats.format import Block, Columns, Format
 from feedline.formats.index import Index
 from feedline.formats.reader import Gathering
 from feedline.formats.source import Source
@@ -88,6 +88,22 @@ class Examples(Payloads):
         return decode
 
 
+@dataclass(frozen=True, kw_only=True)
+class Enclosing(Format):
+    """Another kind of file, which holds such records. It reads the columns of `payloads.checked`."""
+
+    records: Payloads = field(default_factory=Payloads)
+
+    def spec(self, file: File) -> tree.Tree:
+        return self.records.spec(file)
+
+    def stored(self, names: Sequence[str]) -> Mapping[str, Any]:
+        return STORED
+
+    def decoder(self, names: Sequence[str]) -> Callable[[Columns], Columns]:
+        return self.records.decoder(names)
+
+
 def open_records(
     files: Any,
     *,
@@ -102,4 +118,6 @@ def open_records(
 
 def with_schema(records: Source, schema: Schema) -> Source:
     """The Examples in those payloads."""
+    if isinstance(records.format, Enclosing):
+        return records.with_format(replace(records.format, records=Examples(schema=schema)))
     return records.with_format(Examples(records.format.limit, schema=schema))

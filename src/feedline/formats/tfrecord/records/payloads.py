@@ -3,7 +3,7 @@
 import numpy as np
 
 from feedline.core.chunk import Chunk
-from feedline.core.column import RaggedColumn
+from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.kernel import kernel
 from feedline.core.memory import address_of, read_only
 from feedline.formats.format import Columns
@@ -25,6 +25,11 @@ def verified(stored: Columns) -> RaggedColumn:
             error.row = row
             raise error
     return payloads
+
+
+def checked(payloads: Column) -> Columns:
+    """The stored columns of payloads that their own file's checksums have vouched for."""
+    return {"payload": payloads, "checksum": DenseColumn(np.broadcast_to(np.int64(CHECKED), payloads.rows))}
 
 
 def payloads_of(raw: Chunk) -> Chunk:

@@ -25,7 +25,11 @@ _KINDS = [
     (rb"ARROW1", "an Arrow file", ""),
     (rb"\x93NUMPY", "a NumPy array", "Load it with np.load, and pass it to fl.from_arrays."),
     (rb"\x89HDF", "an HDF5 file", ""),
-    (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "an ArrayRecord or Riegeli file", ""),
+    (
+        rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",
+        "an ArrayRecord or Riegeli file",
+        "Read it with fl.read_array_record.",
+    ),
     (rb"\xff\xd8\xff[\xc0-\xfe]", "a JPEG image", _IMAGE),
     (rb"\x89PNG", "a PNG image", _IMAGE),
     (rb"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
