@@ -17,6 +17,7 @@ CORE = [
     "cifar", "tabular", "tabular-scalars", "tokens", "photos", "photos-antialias", "photos-cached",
     "cifar-batch-1", "cifar-batch-8", "writer", "speech",
     "scenes-segmentation", "scenes-detection", "clips", "pillow",
+    "text", "text-cached",
 ]  # fmt: skip
 EXAMPLES = [
     "masked_lm", "pretraining", "translation", "detection", "contrastive", "vision_transformer", "clicks",

@@ -42,7 +42,7 @@ def test_any_mapping_is_a_dict(way, mapping):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ([UserDict(ids=[1])], "is not an array"),
+        ([UserDict(ids=[1]), UserDict(other=[1])], "is not an array"),
         (np.ma.masked_equal([1, -999], -999), r"(?s)lose its mask.*x\.filled"),
         ([np.ma.masked_equal([1, -999], -999)], "lose its mask"),
         ([1.5, np.ma.masked], "lose its mask"),

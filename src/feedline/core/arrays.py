@@ -13,6 +13,9 @@ from feedline.core.errors import ArgumentError
 from feedline.core.spec import BYTES, as_dtype
 
 _LISTS = (list, tuple, deque)
+_SAME_KEYS = (
+    "Dicts must be in a list, and all have the same keys. Fill those in, or keep it as text: json.dumps(x)"
+)
 _INEXACT = "Declare a wider dtype or, if rounding is meant, convert it yourself: np.float32(value)"
 
 
@@ -70,7 +73,7 @@ def _kinds_in(value: Any) -> set[type]:
         kinds = set(map(type, level))
         found |= kinds
         if any(issubclass(kind, Mapping) for kind in kinds):
-            _not_an_array(value)
+            _not_an_array(value, _SAME_KEYS)
         if any(hasattr(kind, "filled") for kind in kinds) and any(map(np.ma.is_masked, level)):
             raise ArgumentError(
                 "a masked array would lose its mask, and its hidden values would pass for data.",
@@ -98,7 +101,7 @@ def _with_exact_integers(value: Any, floats: np.ndarray) -> np.ndarray:
     return floats
 
 
-def _not_an_array(value: Any) -> NoReturn:
-    raise ArgumentError(
-        f"{reprlib.repr(value)} is not an array.", "A leaf is made of numbers, booleans, bytes or strings."
-    )
+def _not_an_array(
+    value: Any, advice: str = "A leaf is made of numbers, booleans, bytes or strings."
+) -> NoReturn:
+    raise ArgumentError(f"{reprlib.repr(value)} is not an array.", advice)

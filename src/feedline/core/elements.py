@@ -29,7 +29,7 @@ def to_columns(elements: Sequence[Tree], spec: Tree, advice: str = "") -> dict[i
     rows = []
     for row, element in enumerate(elements):
         try:
-            rows.append(_leaves_like(structure, element))
+            rows.append(_leaves_like(structure, element, spec))
         except ValueError:
             raise GuardError(f"expected {spec}, but got {_outline(element)}.", advice, row=row) from None
     columns = {}
@@ -63,7 +63,8 @@ def observed_spec(elements: Iterable[Tree]) -> Tree | None:
     spec = None
     try:
         for element in elements:
-            seen.append(snapshot(element))
+            seen.append(latest := _with_keys(snapshot(element), spec))
+            seen = [_with_keys(each, latest) for each in seen]
             spec = tree.map_leaves(lambda *values: common_spec(values), *seen)
             if len(seen) == OBSERVED:
                 break
@@ -82,11 +83,22 @@ def snapshot(element: Tree) -> Tree:
     return tree.map_leaves(_copied, element)
 
 
-def _leaves_like(structure: tree.Structure, element: Tree) -> list[Any]:
+def _leaves_like(structure: tree.Structure, element: Tree, spec: Tree) -> list[Any]:
     try:
         return structure.flatten_up_to(element)
     except ValueError:  # Most elements are plain already, and looking through each would cost more.
-        return structure.flatten_up_to(tree.plain(element))
+        return structure.flatten_up_to(_with_keys(tree.plain(element), spec))
+
+
+def _with_keys(element: Tree, other: Tree) -> Tree:
+    """An empty list does not show the keys of its dicts, so it gets those that `other` has there."""
+    if isinstance(other, dict) and tree.is_hollow(element):
+        return tree.map_leaves(lambda _: element, other)
+    if isinstance(other, dict) and type(element) is dict:
+        return {key: _with_keys(value, other.get(key)) for key, value in element.items()}
+    if type(other) is type(element) is tuple and len(element) == len(other):
+        return tuple(map(_with_keys, element, other))
+    return element
 
 
 def _copied(value: Any) -> Any:

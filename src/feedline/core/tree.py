@@ -15,13 +15,41 @@ def _is_leaf(node: Any) -> bool:
 
 
 def plain(tree: Tree) -> Tree:
-    """`tree`, with a dict for any other kind of mapping, such as what a tokenizer returns."""
+    """`tree`, with a dict for any other kind of mapping, such as what a tokenizer returns.
+
+    A list of dicts, such as a chat's messages, becomes a dict of lists, as it does in a table.
+    """
+    if type(tree) is list and _holds_dicts(tree):
+        return _by_key(tree)
     if type(tree) is dict or (optree.tree_is_leaf(tree) and isinstance(tree, Mapping)):
         return {key: plain(value) for key, value in tree.items()}
     if _is_leaf(tree) or optree.tree_is_leaf(tree):
         return tree
     children, structure = optree.tree_flatten(tree, lambda node: node is not tree, none_is_leaf=True)
     return structure.unflatten(map(plain, children))
+
+
+def _holds_dicts(items: Any) -> bool:
+    for _ in range(64):  # No array has more axes, and a list may hold itself.
+        items = next((each for each in items if type(each) is not list or each), None)
+        if type(items) is not list:
+            break
+    return isinstance(items, Mapping)
+
+
+def _by_key(items: list[Any]) -> Tree:
+    """If their keys differ it stays a list, which is refused where it is known whose it is."""
+    rows = list(map(plain, items))
+    first = next((row for row in rows if isinstance(row, dict)), {})
+    rows = [dict.fromkeys(first, row) if is_hollow(row) else row for row in rows]
+    if not first or not all(isinstance(row, dict) and row.keys() == first.keys() for row in rows):
+        return items
+    return {key: plain([row[key] for row in rows]) for key in first}
+
+
+def is_hollow(value: Any) -> bool:
+    """Whether it is a list with nothing in it but such lists, and so may stand for a list of any dicts."""
+    return type(value) is list and all(map(is_hollow, value))
 
 
 def flatten(tree: Tree) -> tuple[list[Any], Structure]:

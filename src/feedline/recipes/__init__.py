@@ -1,5 +1,5 @@
 """Ready pipelines, written on the public API alone."""
 
-from feedline.recipes import cifar10, detection, imagenet, segmentation
+from feedline.recipes import chat, cifar10, detection, imagenet, pretraining, segmentation, speech
 
-__all__ = ["cifar10", "detection", "imagenet", "segmentation"]
+__all__ = ["chat", "cifar10", "detection", "imagenet", "pretraining", "segmentation", "speech"]
