@@ -10,7 +10,6 @@ nav:
       - guide.md
       - reading.md
       - map.md
-      - shapes.md
       - images.md
       - text-audio.md
       - training.md
@@ -18,6 +17,7 @@ nav:
       - from-tf-data.md
   - Reference:
       - api.md
+      - numpy.md
       - commands.md
       - errors.md
       - faults.md

@@ -1,5 +1,6 @@
 """Shape-checked training input pipelines from TFRecord files, for PyTorch, JAX and NumPy."""
 
+from feedline import numpy as numpy
 from feedline.core.dim import Dim
 from feedline.core.errors import (
     AccessError,
@@ -44,6 +45,7 @@ from feedline.formats.feature import Feature
 from feedline.formats.format import Block, Format
 from feedline.ops import audio, image, random, text, video
 from feedline.ops.branching import cond, switch
+from feedline.ops.call import call
 from feedline.ops.common.checks import ensure_shape
 from feedline.ops.numpy.creation import arange, full
 from feedline.ops.numpy.indexing.advanced import take
@@ -87,6 +89,7 @@ __all__ = [
     "arange",
     "assert_broadcastable",
     "audio",
+    "call",
     "cond",
     "decode_raw",
     "ensure_shape",

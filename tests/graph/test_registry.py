@@ -1,5 +1,4 @@
 import functools
-import operator
 import re
 from pathlib import Path
 
@@ -10,8 +9,11 @@ from feedline.graph.dispatch import BY_NUMPY, IMPLEMENTATIONS
 
 
 def test_the_manual_lists_exactly_the_traced_functions():
-    page = (Path(__file__).parents[2] / "docs" / "map.md").read_text()
-    table = page[page.index("| Family |") :].split("\n\n")[0]
-    listed = {functools.reduce(getattr, name.split("."), np) for name in re.findall(r"`np\.([\w.]+)`", table)}
-    methods = [getattr(kind, name) for kind in (np.ndarray, np.ufunc) for name in dir(kind) if name[0] != "_"]
-    assert listed == {*IMPLEMENTATIONS, *BY_NUMPY} - {operator.getitem, operator.setitem, np.ufunc, *methods}
+    page = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text()
+    table = page[page.index("| family |") :].split("\n\n")[0]
+    names = re.findall(r"`([\w.]+)`", table)
+    listed = {functools.reduce(getattr, name.split("."), np) for name in names}
+    methods = {
+        key for key in (*IMPLEMENTATIONS, *BY_NUMPY) if hasattr(key, "__objclass__") or "item" in key.__name__
+    }
+    assert listed == {*IMPLEMENTATIONS, *BY_NUMPY} - methods - {np.ufunc}

@@ -93,3 +93,9 @@ def test_two_processes_of_two_devices(jax):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     printed = ranks.run(2, SCRIPT, address, XLA_FLAGS="--xla_force_host_platform_device_count=2")
     assert all(each.endswith("checked\n") for each in printed)
+
+
+def test_bfloat16_arrives_as_jaxs_own():
+    values = np.linspace(-3, 3, 12, dtype="float32").reshape(4, 3)
+    batch = next(iter(fl.from_arrays(values).map(lambda x: x.astype("bfloat16")).batch(4).to_jax()))
+    assert batch.dtype == jax.numpy.bfloat16 and (batch == jax.numpy.asarray(values, "bfloat16")).all()

@@ -182,3 +182,9 @@ def test_each_device_keeps_one_stream(monkeypatch):
     for index in (0, 1, 0, 1):
         cuda.Uploader(torch.device("cuda", index), None)
     assert [call.args for call in made.call_args_list] == [(0,), (1,)]
+
+
+def test_bfloat16_arrives_as_torchs_own():
+    values = np.linspace(-3, 3, 12, dtype="float32").reshape(4, 3)
+    batch = next(iter(fl.from_arrays(values).map(lambda x: x.astype("bfloat16")).batch(4).to_torch()))
+    assert batch.dtype == torch.bfloat16 and torch.equal(batch, torch.from_numpy(values).bfloat16())

@@ -66,7 +66,7 @@ def test_pad_to_makes_ragged_leaves_dense():
         (lambda x: fl.pad_to(x, 10**12), "beyond the limit"),
         (lambda x: np.pad(x, -1), "at least 0"),
         (lambda x: np.pad(x, (1, 2, 3)), "cannot spread"),
-        (lambda x: np.pad(x, 1, "median"), "The modes are"),
+        (lambda x: np.pad(x, 1, "mirror"), "'mirror' is not supported"),
     ],
 )
 def test_mistakes_are_found_when_built(fn, message):

@@ -119,3 +119,46 @@ def test_mistakes_are_found_when_built(fn, message):
 
 def test_a_bad_traced_parameter_names_its_record():
     assert guard_error(lambda n: fl.random.integers(n, size=3), "int64[]", [4, 2, 0], "high=0").record == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        *(("gamma", pair) for pair in [(0.05, 1), (2, 3), (400, 0.5)]),
+        *(("poisson", (lam,)) for lam in (0.1, 9.9, 10, 47.5, 1e9)),
+        ("exponential", (2.5,)),
+        ("lognormal", (1, 0.5)),
+        ("dirichlet", ([0.3, 1, 6],)),
+    ],
+)
+def test_the_skewed_distributions_are_numpys(name, parameters):
+    ds = fl.range(400).map(lambda _: getattr(fl.random, name)(*parameters, size=250), seed=0)
+    ours, theirs = ds.batch(400).first(), getattr(np.random.default_rng(0), name)(*parameters, (400, 250))
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    for a, b in zip(*(np.sort(x.reshape(100_000, -1).T) for x in (ours, theirs)), strict=True):
+        gaps = a.searchsorted(b, "right") - b.searchsorted(b, "right")
+        assert abs(gaps).max() < 900  # Kolmogorov and Smirnov's bound, at a chance of 0.001.
+
+
+def test_the_skewed_distributions_take_traced_and_extreme_parameters():
+    def fn(x):
+        return (
+            fl.random.poisson(x),
+            fl.random.gamma(x),
+            fl.random.dirichlet(x * 1e-12),
+            x * fl.random.exponential(),
+        )
+
+    ds = fl.from_sequence([np.float32([0, 1e4]), np.float32([0, 1e6, 1e2])]).map(fn)
+    for (counts, waits, shares, scaled), means in zip(ds, ([0, 1e4], [0, 1e6, 1e2]), strict=True):
+        np.testing.assert_allclose([counts, waits], [means] * 2, rtol=0.5)
+        assert shares[0] == 0 and shares.sum() == 1 and scaled.dtype == np.float32
+
+
+@pytest.mark.parametrize("name", ["gamma", "poisson", "exponential", "dirichlet"])
+def test_a_negative_parameter_is_refused(name):
+    with pytest.raises(fl.ArgumentError, match=f"{name} needs .*-1"):
+        getattr(fl.random, name)([-1, 2])
+    with pytest.raises(fl.GuardError, match=f"{name} needs .*nan") as caught:
+        list(fl.from_arrays([[1, 2], [1, np.nan]]).map(getattr(fl.random, name)))
+    assert caught.value.record == 1

@@ -80,6 +80,13 @@ written(x, x > 1, 0) ; written(x, x > 1, x[x > 1][::-1]) ; written(x, [0, -1], 1
 written(x, np.s_[..., [1, 0]], x[..., :2]) ; written(written(x, np.s_[:i], 1), np.s_[..., -1:], x[..., :1])
 written(x, np.s_[[0, 0], [1, 1]], i) ; written(x, fl.arange(x.shape[0]) != i, x.dtype.type(1))
 """
+TABLED = """
+np.median(x, <AXIS>) ; np.percentile(x * 1.0, [10, 60], <AXIS>) ; np.nanmax(x, <AXES>) ; np.nansum(x, <AXIS>)
+np.partition(x, 1, <AXIS>) ; np.maximum.accumulate(x, <AXIS>) ; np.add.reduce(x, <AXIS>)
+np.gradient(x, axis=<AXIS>) ; np.insert(x, i, 1, <AXIS>) ; np.delete(x, <INDEX>, <AXIS>)
+np.diagonal(x, <INDEX>) ; np.packbits(x > 1, <AXIS>) ; np.unique(x, axis=<AXIS>) ; np.einsum('...i->...', x)
+np.fft.fftshift(x, <AXIS>) ; np.bincount((x > 1).ravel())
+"""
 # NumPy calls other BLAS routines for these, so they are compared loosely, and nothing builds on them.
 ROUNDED = """
 x @ x.T ; x @ y ; np.dot(x, np.ones(3, 'float32')) ; np.linalg.norm(x) ; np.linalg.norm(x, 1, <AXIS>) ; x ** y

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from tests.scenarios.lines import FAMILIES, filled, split, written
+from tests.scenarios.lines import FAMILIES, TABLED, filled, split, written
 
 DTYPES = ["bool", "uint8", "uint8", "float16", "float32", "float32", "float64", "complex64"]
 DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -109,7 +109,7 @@ def check_program(seed, folder):
     ds, first = source(chance, folder)
     lines, spec, draws = [(first, 0, 0)], ds.map(function_of([(first, 0, 0)], [0])).spec[0], False
     for _ in range(chance.randint(2, 7)):
-        family = chance.choice([IMAGES] * 8 * (spec.rank > 2) + [DRAWING] * 2 + FAMILIES)
+        family = chance.choice([IMAGES] * 8 * (spec.rank > 2) + [DRAWING] * 2 + [*FAMILIES, split(TABLED)])
         methods = ["'nearest'", "'bilinear'", "'bicubic'", "'area'"]
         line = filled(chance.choice(family), chance, spec.rank, METHOD=methods, DTYPE=[*map(repr, DTYPES)])
         longer = [*lines, (line, -1, chance.randrange(len(lines)))]

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from feedline.core.errors import ArgumentError
-from feedline.core.spec import BYTES, as_dtype
+from feedline.core.spec import BYTES, as_dtype, kind_of
 
 _LISTS = (list, tuple, deque)
 _SAME_KEYS = (
@@ -50,7 +50,7 @@ def as_array(value: Any) -> np.ndarray | None:
 
 def converted(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
     """Python's numbers take any dtype of their kind or a wider one. A float may round, and nothing else."""
-    kind = "f" if dtype.name == "bfloat16" else dtype.kind
+    kind = kind_of(dtype)
     if kind not in {"i": "biufc", "u": "biufc", "f": "fc", "c": "c"}.get(numbers.dtype.kind, ""):
         return None
     with np.errstate(all="ignore"):

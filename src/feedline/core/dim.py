@@ -148,6 +148,11 @@ class Dim:
 Size: TypeAlias = int | Dim
 
 
+def of(symbol: Symbol) -> Any:
+    """The `Dim` that is this unknown alone."""
+    return _from_terms({(symbol,): 1})
+
+
 def minimum(a: Size, b: Size) -> Size:
     low, high = bounds(a - b)
     return a if high <= 0 else b if low >= 0 else _from_terms({(Derived("min", a, b),): 1})

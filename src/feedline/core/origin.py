@@ -8,7 +8,7 @@ from types import FrameType
 
 from feedline.core.text import printable
 
-_LAYERS = ("core", "storage", "formats", "graph", "ops", "runtime", "integrations", "dataset")
+_LAYERS = ("core", "storage", "formats", "graph", "ops", "runtime", "integrations", "dataset", "numpy")
 # Recipes and commands are written on the public API, so their lines count as a user's.
 _LIBRARY = (*(f"feedline.{layer}." for layer in _LAYERS), "numpy.", "optree.", "contextlib.", "functools.")
 

@@ -88,7 +88,7 @@ class Ragged(Fitted, Sequence[Any]):
 
 
 class String(np.ndarray):
-    """One byte string: an object array of rank 0, on which `bytes(x)`, `x.decode()` and `==` also work.
+    """One byte string: an object array of rank 0, on which `bytes(x)`, `==` and its methods also work.
 
     On a plain one, `bytes(x)` would give the bytes of a pointer, in silence.
     """
@@ -96,8 +96,10 @@ class String(np.ndarray):
     def __bytes__(self) -> bytes:
         return self.item()
 
-    def decode(self, *args: str, **options: str) -> str:
-        return self.item().decode(*args, **options)
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(bytes, name):
+            raise AttributeError(f"a byte string has no attribute {name!r}")
+        return getattr(self.item(), name)
 
     def __eq__(self, other: Any) -> Any:
         return np.bool(self.item() == other) if isinstance(other, bytes) else np.asarray(self) == other

@@ -143,6 +143,11 @@ def as_dtype(dtype: Any) -> np.dtype:
     return found.newbyteorder("=")
 
 
+def kind_of(dtype: np.dtype) -> str:
+    """`dtype.kind`, except that bfloat16 is a float, which NumPy does not know."""
+    return "f" if dtype.name == "bfloat16" else dtype.kind
+
+
 def dtype_name(dtype: np.dtype) -> str:
     return "bytes" if dtype == BYTES else dtype.name
 
@@ -163,10 +168,8 @@ def as_size(size: Any, scope: Scope) -> Size:
 
 
 def _bfloat16() -> np.dtype:
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise ArgumentError("bfloat16 needs ml_dtypes.", "Install it: pip install ml_dtypes") from None
+    import ml_dtypes  # Few pipelines need it.
+
     return np.dtype(ml_dtypes.bfloat16)
 
 

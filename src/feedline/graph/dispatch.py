@@ -29,21 +29,26 @@ def unsupported(what: str, advice: str = "") -> TraceError:
 _CALL = ESCAPE.replace("Or run any Python", "Run it")
 
 
-def name_of(function: Any) -> str:
+def name_of(function: Any, owner: Any = None) -> str:
+    """`owner` is its first argument, in case it is a method."""
+    if function.__name__ == "__getitem__":
+        return "an index of np.r_, np.c_, np.mgrid or np.ogrid"
+    if kind := getattr(function, "__objclass__", None):
+        return f"{name_of(owner) if kind is np.ufunc else 'x'}.{function.__name__}"
     module = getattr(function, "__module__", None) or "numpy"
     return f"{module.replace('numpy', 'np')}.{function.__name__}"
 
 
 def dispatch(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> Any:
     """`function(*args, **kwargs)`, traced."""
-    name, out = name or name_of(function), kwargs.get("out")
+    name, out = name or name_of(function, *args[:1]), kwargs.get("out")
     if "out" in kwargs:
         kwargs = {key: value for key, value in kwargs.items() if key != "out"}
     refusal = None
     for form in filter(None, (IMPLEMENTATIONS.get(function), BY_NUMPY.get(function))):
         try:
             result = _call(name, form, args, kwargs)
-        except NotTracedError as error:
+        except TraceError as error:
             refusal = refusal or error
         else:
             return result if out is None else store(out, result, name)
@@ -104,6 +109,20 @@ def instances(kind: Any, values: Any) -> Iterator[Any]:
     elif isinstance(values, list | tuple) and not is_plain(values):
         for each in values:
             yield from instances(kind, each)
+
+
+def replaced(kind: Any, change: Callable[[Any], Any], values: Any) -> Any:
+    """`values`, with `change` applied to each of its `instances`."""
+    if isinstance(values, kind):
+        return change(values)
+    if isinstance(values, slice):
+        return slice(*replaced(kind, change, (values.start, values.stop, values.step)))
+    if isinstance(values, dict):
+        return {key: replaced(kind, change, each) for key, each in values.items()}
+    if isinstance(values, list | tuple):
+        changed = values if is_plain(values) else [replaced(kind, change, each) for each in values]
+        return getattr(values, "_make", list if isinstance(values, list) else tuple)(changed)
+    return values
 
 
 def is_plain(values: Any) -> bool:

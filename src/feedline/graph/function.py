@@ -63,7 +63,8 @@ class Graph:
                     if isinstance(error, TraceError):  # Not the line of SciPy's at which it gave up.
                         error.origin = _users_line(error) or error.origin
                     raise
-                if any(word in str(error) for word in ("Tensor", "TracedDim", "not a numpy array")):
+                is_ours = any(word in str(error) for word in ("Tensor", "TracedDim", "not a numpy array"))
+                if is_ours or isinstance(error.__cause__, TraceError):  # As `real[0] = traced` gives.
                     raise _not_an_array(error) from None
                 error.add_note(f"{verb} called its function with stand-ins for one element: {self.spec}")
                 raise

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedline.core.errors import TraceError, public
-from feedline.graph.dispatch import ESCAPE, dispatch, dispatch_ufunc
+from feedline.graph.dispatch import ESCAPE, NotTracedError, dispatch, dispatch_ufunc, instances, replaced
 
 BINARY = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
@@ -39,13 +39,23 @@ class Operand:
         """The same scalar, standing for a Python number."""
         raise NotImplementedError
 
+    def known(self) -> Any:
+        """Its real value, if that is known while tracing. Otherwise None."""
+        return None
+
     @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return dispatch_ufunc(ufunc, method, inputs, kwargs)
 
     @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch(function, args, kwargs)
+        try:
+            return dispatch(function, args, kwargs)
+        except NotTracedError:
+            if any(each.known() is None for each in instances(Operand, (args, kwargs))):
+                raise
+        args, kwargs = replaced(Operand, lambda each: each.known(), (args, kwargs))
+        return function(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{self!r} has no attribute {name!r}")

@@ -217,6 +217,11 @@ def ndim(x: Any) -> int:
     return as_tensor(x).ndim
 
 
+@implements(np.isscalar)
+def isscalar(x: Any) -> bool:
+    return isinstance(x, Operand) and not as_tensor(x).ndim
+
+
 def _is_exact(value: Any) -> bool:
     """Whether arithmetic with a size is that of whole numbers. In a narrow dtype, it wraps around."""
     return isinstance(value, int | Dim) or (isinstance(value, np.signedinteger) and value.itemsize >= 4)

@@ -8,10 +8,19 @@ from typing import Any
 import numpy as np
 
 from feedline.core.dim import Dim, Size
-from feedline.core.errors import ShapeError, TraceError, public
+from feedline.core.errors import ArgumentError, ShapeError, TraceError, public
+from feedline.core.memory import read_only
 from feedline.core.origin import in_library
 from feedline.core.spec import Spec
-from feedline.graph.dispatch import ESCAPE, IMPLEMENTATIONS, STAND_IN, check_cast, dispatch, unsupported
+from feedline.graph.dispatch import (
+    BY_NUMPY,
+    ESCAPE,
+    IMPLEMENTATIONS,
+    STAND_IN,
+    check_cast,
+    dispatch,
+    unsupported,
+)
 from feedline.graph.memory import Memory, Place, View
 from feedline.graph.node import Node
 from feedline.graph.operand import BINARY, Operand, as_key, python_operator
@@ -19,14 +28,17 @@ from feedline.graph.operand import BINARY, Operand, as_key, python_operator
 _ADVICE = {
     "bool": "Choose between values:    np.where(condition, a, b), np.minimum(a, b)\n"
     "Choose between branches:  fl.cond(condition, lambda: a, lambda: b)\n"
-    "Join conditions:          a & b, a | b, ~a",
+    "Join conditions:          a & b, a | b, ~a\n"
+    f"Count up to a size:       fl.arange(n), or np.arange(n) after: {STAND_IN}",
     "index": f"Make an array:     np.zeros(shape), np.arange(n) and the like work after: {STAND_IN}\n"
     "                   or fl.full(shape, value), fl.arange(n)\n"
     "Look up a table:   fl.take(table, index)\n"
     "Choose a function: fl.switch(index, [lambda: a, lambda: b])",
-    "array": f"Make or fill an array: np.array([a, b]), np.float32(x) and c[:2] = x work after: {STAND_IN}\n"
+    "array": "Make or fill an array: np.array([a, b]), np.arange(n), np.float32(x) and c[:2] = x\n"
+    f"                       work after: {STAND_IN}\n"
     "Look up a table:       fl.take(table, index)",
-    "argument": "Choose among its values: fl.switch(k, [lambda k=k: np.sum(x, axis=k) for k in range(3)])",
+    "text": "Keep the bytes: ==, x.lower(), x.endswith(b'.jpg'), fl.lookup and fl.hash_bucket take them.",
+    "argument": "Choose among its values: fl.switch(axis, [lambda k=k: x.sum(axis=k) for k in range(3)])",
 }
 
 
@@ -76,6 +88,10 @@ class Tensor(Operand):
     def as_number(self) -> "Tensor":
         return Tensor(self.node, weak=True)
 
+    def known(self) -> Any:
+        value = self.node.value
+        return None if value is None else value.item() if self.weak else read_only(value)[()]
+
     @public
     def reshape(self, *shape: Any, **order: str) -> "Tensor":
         return IMPLEMENTATIONS[np.reshape](self, _one_tuple(shape), **order)
@@ -85,7 +101,9 @@ class Tensor(Operand):
         return IMPLEMENTATIONS[np.transpose](self, None if axes in ((), (None,)) else _one_tuple(axes))
 
     @public
-    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
+    def astype(self, dtype: Any, copy: bool = True, *, casting: Any = "unsafe") -> "Tensor":
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
+            raise ArgumentError(f"cannot cast {self.spec} to {np.dtype(dtype)} by the rule {casting!r}.")
         result = IMPLEMENTATIONS[np.ndarray.astype](self, dtype)
         return result if copy or self.weak or result.dtype != self.dtype else self
 
@@ -121,15 +139,20 @@ class Tensor(Operand):
         if name in ("conj", "conjugate"):
             return lambda: np.conjugate(self)
         if name == "item" and in_library(sys._getframe(2)):
-            return self._value("this argument", _ADVICE["argument"]).item
-        if name in ("item", "tolist", "tobytes", "numpy"):
+            return self._value("an axis, or an option like it,", _ADVICE["argument"]).item
+        if name in ("item", "tolist") and self.node.value is None:
+            return public(self._item if name == "item" else self._list)
+        if name in ("item", "tolist", "numpy"):
             return getattr(self._value(f"x.{name}()", "Leave it out: ops take traced values too."), name)
         if self.spec.is_bytes and hasattr(bytes, name) and not name.startswith("_"):
-            self._value(f"x.{name}()", "Keep the bytes: ==, fl.lookup and fl.hash_bucket take them.")
+            if self.ndim or getattr(bytes, name) not in BY_NUMPY:
+                raise unsupported(f"x.{name}() of {self.spec}", _ADVICE["text"])
+            return public(lambda *args, **kwargs: dispatch(getattr(bytes, name), (self, *args), kwargs))
         if name.startswith("_") or not hasattr(np.ndarray, name):
             return super().__getattr__(name)
         own = getattr(np.ndarray, name)
-        function = own if own in IMPLEMENTATIONS else None if name == "resize" else getattr(np, name, None)
+        has_own = own in IMPLEMENTATIONS or own in BY_NUMPY
+        function = own if has_own else None if name == "resize" else getattr(np, name, None)
         if function is None:
             raise unsupported(f"x.{name}")
         if not callable(own):
@@ -173,7 +196,7 @@ class Tensor(Operand):
 
     @public
     def __bool__(self) -> bool:
-        return bool(self._value("`if`, `and`, `or`, `not`, min() or max()", _ADVICE["bool"]))
+        return bool(self._value("`if`, `and`, `or`, `not`, min(), max() or np.arange(n)", _ADVICE["bool"]))
 
     @public
     def __index__(self) -> int:
@@ -203,6 +226,15 @@ class Tensor(Operand):
 
     def __format__(self, form: str) -> str:
         return repr(self) if self.node.value is None else format(self.node.value, form)
+
+    def _item(self) -> "Tensor":
+        scalar = self.reshape(())
+        if self.dtype.kind in "bO" or self.dtype == np.uint64:
+            return Tensor(scalar.node, weak=not self.spec.is_bytes)
+        return scalar.astype({"i": int, "u": int, "c": complex}.get(self.dtype.kind, float)).as_number()
+
+    def _list(self) -> Any:
+        return [each._list() for each in self] if self.ndim else self._item()
 
     def _whole(self, rounding: np.ufunc) -> "Tensor":
         return Tensor(rounding(self).astype("int64").node, weak=not self.ndim)

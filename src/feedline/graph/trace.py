@@ -58,7 +58,7 @@ _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 @contextlib.contextmanager
-def tracing(trace: Trace) -> Iterator[Trace]:
+def tracing(trace: Trace | None) -> Iterator[Any]:
     token = _active.set(trace)
     try:
         yield trace

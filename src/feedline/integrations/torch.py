@@ -135,6 +135,8 @@ class TorchDataset(Feed, IterableDataset):
                 return leaf.tolist()
             if isinstance(leaf, Ragged):
                 return [convert(row) for row in leaf]
+            if leaf.dtype.name == "bfloat16":  # It is not one of NumPy's own, so torch takes only its bits.
+                return move(torch.from_numpy(np.asarray(leaf).view(np.int16)).view(torch.bfloat16))
             return move(torch.from_numpy(np.asarray(leaf)))
 
         return tree.map_leaves(convert, element)

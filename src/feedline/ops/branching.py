@@ -14,7 +14,7 @@ from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, GuardError, ShapeError, public
 from feedline.core.failures import Failures, Partial, survivors
 from feedline.core.merge import check_structure, either
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, kind_of
 from feedline.core.text import counted
 from feedline.core.tree import Tree
 from feedline.graph.function import accepts, as_results
@@ -224,7 +224,7 @@ def _scalar(name: str, value: Any, kinds: str, advice: str) -> Any:
     """A traced scalar, or its value if that is known."""
     if isinstance(value, Tensor | Dim):
         value = as_tensor(value)
-        if value.ndim or value.dtype.kind not in kinds:
+        if value.ndim or kind_of(value.dtype) not in kinds:
             kind = "a" if "f" in kinds else "an integer"
             raise ArgumentError(f"{name} must be {kind} scalar (rank 0), not {value.spec}.", advice)
         return value if value.node.value is None else value.node.value.item()

@@ -18,7 +18,7 @@ def odd_values(ds: fl.Dataset, elements: Sequence[Tree]) -> Iterator[fl.Feedline
         is_batch = ds.stage.batches and spec.rank
         examples = [_flat(each) for value in values for each in (value if is_batch else [value])]
         among = f"the first {len(examples):,} examples"
-        if spec.dtype.kind in "fc":
+        if spec.dtype.kind not in "biuO":
             for what, test in (("NaN", np.isnan), ("an infinite value", np.isinf)):
                 if count := sum(bool(test(each).any()) for each in examples):
                     yield fl.FeedlineError(

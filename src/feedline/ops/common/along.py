@@ -70,7 +70,7 @@ def padded_vectors(column: Column, *, largest: bool) -> tuple[np.ndarray, np.nda
     Gives None for other rows, and where the matrix would be mostly filling.
     """
     sizes, dtype = column.sizes, column.values.dtype
-    if column.shapes.shape[1] != 1 or dtype.kind == "c" or sizes.max() > 4 * sizes.mean() + 16:
+    if column.shapes.shape[1] != 1 or dtype.kind not in "biuf" or sizes.max() > 4 * sizes.mean() + 16:
         return None
     ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (False, True)
     valid = np.arange(sizes.max()) < sizes[:, None]

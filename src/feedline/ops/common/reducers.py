@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.errors import GuardError, ShapeError
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, kind_of
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.ops.common.along import AlongAxis, OnLastAxes, padded_vectors, plain_layout
@@ -78,7 +78,7 @@ class Reduce(OnLastAxes):
     @property
     def _rounds(self) -> bool:
         """Whether the result depends on the order of the steps."""
-        return self.dtype.kind in "fc" and self.ufunc in (np.add, np.multiply)
+        return kind_of(self.dtype) in "fc" and self.ufunc in (np.add, np.multiply)
 
     def _by_channel(self, x: np.ndarray) -> np.ndarray:
         out = self.ufunc(x[..., 0], x[..., 1], dtype=self.dtype, casting="unsafe")

@@ -7,11 +7,13 @@ from feedline.ops.numpy import (  # noqa: F401
     joining,
     linalg,
     logic,
+    making,
     mathematical,
     padding,
     reshaping,
     sorting,
     statistics,
+    table,
     ufuncs,
 )
 from feedline.ops.numpy.indexing import advanced, assignment, basic  # noqa: F401

@@ -9,6 +9,7 @@ from feedline.core.errors import ShapeError, TraceError
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, implements
+from feedline.ops.common.broadcasting import broadcast
 from feedline.ops.common.checks import as_axes, as_axis, as_sequence, given_at_most, plain_size
 from feedline.ops.window.axes import Axis, whole
 from feedline.ops.window.building import move
@@ -51,6 +52,18 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     for place, axis in sorted(zip(places, sources, strict=True)):
         order.insert(place, axis)
     return transpose(x, order)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, views=True)
+def matrix_transpose(x: Any) -> Tensor:
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.rollaxis, views=True)
+def rollaxis(a: Any, axis: Any, start: int = 0) -> Tensor:
+    x = as_tensor(a)
+    axis, start = as_axis(axis, x.spec), x.ndim if start == x.ndim else as_axis(start, x.spec)
+    return moveaxis(x, axis, start - (axis < start))
 
 
 @implements(np.expand_dims, views=True)
@@ -112,6 +125,17 @@ def broadcast_to(x: Any, shape: Any, *, purpose: str = "") -> Tensor:
     return move("broadcast_to", x, axes, read_only=True)
 
 
+@implements(np.broadcast_arrays, views=True)
+def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
+    tensors = broadcast([Tensor(as_tensor(each).place) for each in args], "np.broadcast_arrays")
+    shape = [1] * max(x.ndim for x in tensors)
+    for x in tensors:
+        for axis, size in enumerate(x.shape, -x.ndim):
+            shape[axis] = shape[axis] if plain_size(size) == 1 else size
+    wanted = tuple(map(plain_size, shape))
+    return tuple(x if x.spec.shape == wanted else broadcast_to(x, shape) for x in tensors)
+
+
 @implements(np.flip, views=True)
 def flip(x: Any, axis: Any = None) -> Tensor:
     x = dense_tensor("flip", x)
@@ -132,11 +156,6 @@ def fliplr(x: Any) -> Tensor:
 @implements(np.rot90, views=True)
 def rot90(x: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     x = as_tensor(x)
-    if isinstance(k, Tensor) and k.node.value is None:
-        raise TraceError(
-            "np.rot90 needs a constant number of turns.",
-            "Choose among the four: fl.switch(k, [lambda n=n: np.rot90(x, n) for n in range(4)])",
-        )
     plane, turns = as_axes(axes, x.spec), arguments.integer("k", k, None) % 4
     if len(plane) != 2:
         raise ShapeError(f"rot90 turns in the plane of two axes, but got {plane}.")

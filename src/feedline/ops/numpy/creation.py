@@ -87,7 +87,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     return full(x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype)
 
 
-@implements(np.zeros_like)
+@implements(np.zeros_like, np.empty_like)
 def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
     return full_like(a, zero_for(as_tensor(a)) if dtype is None else 0, dtype, shape=shape)
 

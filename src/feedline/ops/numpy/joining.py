@@ -92,14 +92,14 @@ def append(arr: Any, values: Any, axis: Any = None) -> Tensor:
 
 
 @implements(np.hstack)
-def hstack(tup: Any) -> Tensor:
+def hstack(tup: Any, *, dtype: Any = None) -> Tensor:
     parts = [with_rank(each, 1) for each in tup]
-    return concatenate(parts, int(parts[0].ndim > 1))
+    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @implements(np.vstack)
-def vstack(tup: Any) -> Tensor:
-    return concatenate([with_rank(each, 2) for each in tup])
+def vstack(tup: Any, *, dtype: Any = None) -> Tensor:
+    return concatenate([with_rank(each, 2) for each in tup], dtype=dtype)
 
 
 @implements(np.dstack)
@@ -134,6 +134,22 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tenso
         size, count = x.shape[axis], arguments.integer("sections", cuts, 1)
         cuts = [size // count * index + np.minimum(size % count, index) for index in range(1, count)]
     return [x[(*[slice(None)] * axis, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None])]
+
+
+@implements(np.hsplit, views=True)
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    return split(ary, indices_or_sections, int(as_tensor(ary).ndim > 1))
+
+
+@implements(np.vsplit, views=True)
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    as_axis(1, as_tensor(ary).spec)
+    return split(ary, indices_or_sections, 0)
+
+
+@implements(np.dsplit, views=True)
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    return split(ary, indices_or_sections, 2)
 
 
 @implements(np.unstack, views=True)

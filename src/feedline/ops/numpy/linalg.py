@@ -8,10 +8,11 @@ import numpy as np
 from feedline.core import buffers
 from feedline.core.errors import ShapeError
 from feedline.core.spec import Spec
+from feedline.graph.dispatch import unsupported
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import expect
-from feedline.graph.tensor import Tensor, unsupported
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
 from feedline.ops.common.along import plain_layout
 from feedline.ops.common.broadcasting import broadcast, broadcast_shape
@@ -37,9 +38,11 @@ class MatMul(Op):
             return np.matmul(a, b, out=buffers.empty(shape, a.dtype))
 
 
-@implements(np.matmul)
+@implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any) -> Tensor:
     a, b = promoted("np.matmul", x1, x2)
+    if a.dtype.name == "bfloat16":  # NumPy has no loop for these.
+        a, b = a.astype(np.float32), b.astype(np.float32)
     purpose = f"cannot multiply the matrices {as_tensor(x1).spec} and {as_tensor(x2).spec}"
     if not (a.ndim and b.ndim):
         raise ShapeError(f"{purpose}: one is a scalar.", "Write a * b.")
@@ -54,11 +57,11 @@ def matmul(x1: Any, x2: Any) -> Tensor:
 @implements(np.dot)
 def dot(a: Any, b: Any) -> Tensor:
     a, b = Tensor(as_tensor(a).node), Tensor(as_tensor(b).node)
-    if a.ndim > 1 and b.ndim > 2:
-        raise unsupported(f"np.dot of {a.spec} and {b.spec}", "For stacks of matrices, write a @ b.")
+    if (a.ndim > 1 and b.ndim > 2) or (a.ndim and b.ndim and "bfloat16" in (a.dtype.name, b.dtype.name)):
+        raise unsupported(f"np.dot of {a.spec} and {b.spec}")
     return matmul(a, b) if a.ndim and b.ndim else a * b
 
 
-@implements(np.outer)
+@implements(np.outer, np.linalg.outer)
 def outer(a: Any, b: Any) -> Tensor:
     return as_tensor(a).flatten()[:, None] * as_tensor(b).flatten()

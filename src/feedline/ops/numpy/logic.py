@@ -9,9 +9,10 @@ from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import ArgumentError, ShapeError
 from feedline.core.kernel import kernel
 from feedline.core.memory import read_only
-from feedline.graph.tensor import IMPLEMENTATIONS, Tensor
+from feedline.graph.dispatch import IMPLEMENTATIONS
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
-from feedline.ops.numpy.ufuncs import Elementwise, astype, call_ufunc, elementwise, promoted
+from feedline.ops.numpy.ufuncs import Elementwise, astype, call_ufunc, elementwise, promoted, result_type
 
 _BOOL = np.dtype(bool)
 
@@ -98,6 +99,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if low is None or high is None:
         x = x if low is None else call_ufunc(np.maximum, x, low)
         return x if high is None else call_ufunc(np.minimum, x, high)
+    if result_type(x, low, high).name == "bfloat16":  # NumPy clips these as float32, and leaves them so.
+        x = astype(x, np.float32)
     x, low, high = promoted("np.clip", x, low, high)
     return elementwise(Clip(x.dtype), x, low, high)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core import arguments
 from feedline.core.errors import ShapeError, TraceError
-from feedline.graph.dispatch import store
+from feedline.graph.dispatch import replaced, store
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, implements, may_share
 from feedline.ops.numpy.ufuncs import Elementwise, elementwise
@@ -31,7 +31,7 @@ def _apply(function: Callable[..., Any], x: Any, **options: Any) -> Tensor:
     for name, value in options.items():
         if value is not None and as_tensor(value).node.value is None:
             raise TraceError(f"np.{function.__name__} needs a constant for {name}, not a traced value.")
-    fixed = functools.partial(function, **options)
+    fixed = functools.partial(function, **replaced(Tensor, Tensor.known, options))
     try:
         dtype = x.dtype if x.spec.is_bytes else fixed(np.zeros(1, x.dtype)).dtype
     except (TypeError, ValueError, OverflowError) as error:

@@ -10,13 +10,13 @@ from feedline.core import arguments, dim
 from feedline.core.column import Column, DenseColumn, RaggedColumn
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, GuardError, ShapeError
-from feedline.core.spec import VARIES, Spec, dtype_name
-from feedline.core.text import listing
+from feedline.core.spec import VARIES, Spec, dtype_name, kind_of
 from feedline.core.values import to_column
+from feedline.graph.dispatch import unsupported
 from feedline.graph.node import Constant, Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, as_size
-from feedline.graph.tensor import Tensor, unsupported
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, traced
 from feedline.ops.common.allocation import MAX_ROW_VALUES
 from feedline.ops.common.checks import as_axis, as_sequence, given_at_most, plain_size
@@ -52,7 +52,7 @@ def fill_value(fill: Any, spec: Spec) -> np.ndarray:
     value = fill.item() if isinstance(fill, np.bytes_) else arguments.scalar("fill", fill)
     if spec.is_bytes and (isinstance(value, bytes | str) or value == 0):
         return np.array(value or b"", object)
-    kind = spec.dtype.kind
+    kind = kind_of(spec.dtype)
     if not spec.is_bytes and isinstance(value, int | float | (complex if kind == "c" else float)):
         with np.errstate(all="ignore"):
             cast = np.array(value if abs(value) < 2**64 else complex(value).real).astype(spec.dtype)
@@ -166,10 +166,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
             PadByCopying(mode, Spec(x.dtype, shape)), x, *(as_size(w) for pair in widths for w in pair)
         )
     if mode != "constant":
-        advice = (
-            f"The modes are 'constant', which alone takes constant_values, and {listing(_COPYING_MODES)}."
-        )
-        raise unsupported(f"this np.pad with mode={mode!r}", advice)
+        raise unsupported(f"this np.pad with mode={mode!r}")
     fills = _pairs("constant_values", 0 if constant_values is None else constant_values, x.ndim)
     if len({id(fill) for pair in fills for fill in pair}) == 1:
         return _pad_constant(x, dict(enumerate(widths)), fills[0][0])

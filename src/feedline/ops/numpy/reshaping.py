@@ -11,11 +11,12 @@ from feedline.core.column import Column, DenseColumn
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ArgumentError, GuardError, ShapeError
 from feedline.core.spec import Spec
+from feedline.graph.dispatch import unsupported
 from feedline.graph.lengths import lengths
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_size
-from feedline.graph.tensor import Tensor, unsupported
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements, may_share, view
 from feedline.ops.common.checks import as_sequence
 

@@ -9,7 +9,7 @@ import numpy as np
 from feedline.core import arguments
 from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import ShapeError
-from feedline.core.spec import Spec, as_dtype
+from feedline.core.spec import Spec, as_dtype, kind_of
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
@@ -169,4 +169,4 @@ def _along(a: Any, axis: Any) -> tuple[Tensor, int]:
 
 def _before(a: Any, b: Any) -> Any:
     """`a < b` in the order of sorting, in which NaN comes last."""
-    return (a < b) | (np.isnan(b) & ~np.isnan(a)) if a.dtype.kind == "f" else a < b
+    return (a < b) | (np.isnan(b) & ~np.isnan(a)) if kind_of(a.dtype) == "f" else a < b

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from feedline.core import arguments
-from feedline.core.spec import Spec, as_dtype
-from feedline.graph.tensor import Tensor, unsupported
+from feedline.core.spec import Spec, as_dtype, kind_of
+from feedline.graph.dispatch import unsupported
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, check_accepts, implements
 from feedline.ops.common.checks import as_axes, as_axis
 from feedline.ops.common.reducers import ArgExtreme, Reduce
@@ -22,7 +23,7 @@ def reduce(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, keepdims: bool, initi
     dtype = as_dtype(ufunc.reduce(np.zeros(1, x.dtype)[:, None]).dtype if dtype is None else dtype)
     if initial is not None:
         initial = np.array(converted(as_tensor(arguments.scalar("initial", initial)), dtype))[()]
-    if dtype.kind in "fc" or x.dtype.kind in "fc":
+    if kind_of(dtype) in "fc" or kind_of(x.dtype) in "fc":
         x = astype(x, dtype)  # Left to `reduce`, a cast would split the sum at its buffer's edges.
     if not axes:
         x, axes, keepdims = x[..., None], (-1,), False
@@ -93,7 +94,8 @@ def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdim
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = astype(x, _float_for(as_tensor(x)))
+    x = as_tensor(x)
+    x = x if x.dtype.kind in "fc" else astype(x, np.float64)
     count = len(_axes(axis, x.spec))
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
         squares = (np.conjugate(x) * x).real if x.dtype.kind == "c" else x * x

@@ -10,10 +10,11 @@ from feedline.core import buffers
 from feedline.core.column import Column, DenseColumn, share_items
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.spec import BYTES, Spec, as_dtype, dtype_name
+from feedline.graph.dispatch import unsupported
 from feedline.graph.memory import Memory
 from feedline.graph.node import Node
 from feedline.graph.op import Op
-from feedline.graph.tensor import Tensor, unsupported
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, check_accepts, implements
 from feedline.ops.common.broadcasting import aligned, broadcast, broadcast_shape, flattened
 
@@ -156,6 +157,16 @@ def result_type(*values: Any) -> np.dtype:
         for x in (as_tensor(x) if hasattr(x, "tensor") else x for x in values)
     ]
     return np.result_type(*kinds)
+
+
+@implements(np.iscomplexobj)
+def iscomplexobj(x: Any) -> bool:
+    return as_tensor(x).dtype.kind == "c"
+
+
+@implements(np.isrealobj)
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
 
 
 def promoted(name: str, *values: Any) -> list[Tensor]:

@@ -13,7 +13,7 @@ import numpy as np
 from feedline.core import arguments
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError
-from feedline.core.spec import Spec, as_dtype
+from feedline.core.spec import Spec, as_dtype, kind_of
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, expect
@@ -25,7 +25,10 @@ from feedline.ops.random import draws
 from feedline.ops.window.axes import Axis
 from feedline.ops.window.building import move
 
-__all__ = ["bernoulli", "beta", "choice", "integers", "normal", "permutation", "uniform"]
+__all__ = [
+    "bernoulli", "beta", "choice", "dirichlet", "exponential", "gamma", "integers", "lognormal", "normal",
+    "permutation", "poisson", "uniform",
+]  # fmt: skip
 
 
 @traced
@@ -60,6 +63,55 @@ def beta(a: Any, b: Any, size: Any = None, *, dtype: Any = None, seed: int | Non
     """Floats from 0 to 1 with the beta distribution, as mixup uses. The rest is as in `uniform`."""
     rule = "beta needs finite parameters above 0, but got a={0} and b={1}."
     return _floats(draws.BETA, rule, {"a": a, "b": b}, size, dtype)
+
+
+@traced
+def lognormal(
+    mean: Any = 0.0, sigma: Any = 1.0, size: Any = None, *, dtype: Any = None, seed: int | None = None
+) -> Any:
+    """Floats whose logarithm is normal, with this `mean` and `sigma`. The rest is as in `uniform`."""
+    rule = "lognormal needs a sigma of at least 0, not {1}."
+    logarithm = _floats(draws.NORMAL, rule, {"mean": mean, "sigma": sigma}, size, dtype)
+    return Tensor(np.exp(logarithm).node, logarithm.weak)  # type: ignore[attr-defined]
+
+
+@traced
+def gamma(
+    shape: Any, scale: Any = 1.0, size: Any = None, *, dtype: Any = None, seed: int | None = None
+) -> Any:
+    """Floats with the gamma distribution, whose mean is `shape * scale`. The rest is as in `uniform`."""
+    rule = "gamma needs a finite shape and a scale of at least 0, but got shape={0} and scale={1}."
+    return _floats(draws.GAMMA, rule, {"shape": shape, "scale": scale}, size, dtype)
+
+
+@traced
+def exponential(scale: Any = 1.0, size: Any = None, *, dtype: Any = None, seed: int | None = None) -> Any:
+    """Floats with the exponential distribution, whose mean is `scale`. The rest is as in `uniform`."""
+    rule = "exponential needs a scale of at least 0, not {1}."
+    return _floats(draws.GAMMA, rule, {"": 1, "scale": scale}, size, dtype)
+
+
+@traced
+def poisson(lam: Any = 1.0, size: Any = None, *, seed: int | None = None) -> Any:
+    """Counts with the Poisson distribution, whose mean is `lam`, as int64. The rest is as in `uniform`."""
+    rule = f"poisson needs a lam from 0 to {draws.MOST_EVENTS:g}, not {{0}}."
+    parameters = _numbers({"lam": lam, "": 0}, np.float64)
+    counts = _draw(draws.Skewed, rule, parameters, size, np.int64, draws.POISSON)
+    return Tensor(counts.node, weak=size is None and not counts.ndim)
+
+
+@traced
+def dirichlet(alpha: Any, size: Any = None, *, seed: int | None = None) -> Any:
+    """Shares that sum to 1, one for each entry of the vector `alpha`, as `float64[*size, len(alpha)]`."""
+    alpha, one = _numbers({"alpha": alpha, "": 1}, np.float64)
+    if alpha.ndim != 1:
+        raise ShapeError(f"dirichlet needs a vector for alpha, not {alpha.spec}.")
+    shape = (*_shape(() if size is None else size), alpha.shape[0])
+    rule = "dirichlet needs each alpha to be finite and at least 0, not {0}."
+    logs: Any = _draw(draws.Skewed, rule, [alpha, one], shape, np.float64, draws.LOG_GAMMA)
+    # For a small alpha, the variates themselves would all underflow.
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min))
+    return weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1)
 
 
 @traced
@@ -182,7 +234,8 @@ def _floats(distribution: int, rule: str, parameters: dict[str, Any], size: Any,
     if wanted not in (np.float32, np.float64):
         advice = "Convert the result with astype. For whole numbers, use fl.random.integers."
         raise ArgumentError(f"dtype must be float32 or float64, not {wanted}.", advice)
-    drawn = _draw(draws.Reals, rule, _numbers(parameters, np.float64), size, wanted, distribution)
+    op = draws.Skewed if distribution == draws.GAMMA else draws.Reals
+    drawn = _draw(op, rule, _numbers(parameters, np.float64), size, wanted, distribution)
     return Tensor(drawn.node, weak=dtype is None and size is None and not drawn.ndim)
 
 
@@ -214,7 +267,7 @@ def _shape(size: Any) -> list[Any]:
 def _numbers(parameters: dict[str, Any], dtype: Any) -> list[Tensor]:
     tensors = [as_tensor(value) for value in parameters.values()]
     for name, x in zip(parameters, tensors, strict=True):
-        if x.dtype.kind not in ("iu" if dtype is np.int64 else "biuf"):
+        if kind_of(x.dtype) not in ("iu" if dtype is np.int64 else "biuf"):
             raise ArgumentError(
                 f"{name} must be {'whole' if dtype is np.int64 else 'real'} numbers, not {x.spec}."
             )

@@ -16,7 +16,8 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.ops.common.allocation import allocated
 
-UNIFORM, NORMAL, BERNOULLI, BETA = range(4)
+UNIFORM, NORMAL, BERNOULLI, BETA, GAMMA, LOG_GAMMA, POISSON = range(7)
+MOST_EVENTS = 1e15  # Of a Poisson draw, which is counted in a float.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,17 @@ class Reals(Draw):
 
     def sample(self, *arguments: Any) -> int:
         return _reals(self.distribution, *arguments)
+
+
+@dataclass(frozen=True)
+class Skewed(Draw):
+    """The rarer distributions have a kernel of their own, which most pipelines then need not compile."""
+
+    distribution: int
+    stored_as = np.float64
+
+    def sample(self, *arguments: Any) -> int:
+        return _skewed(self.distribution, *arguments)
 
 
 @dataclass(frozen=True)
@@ -145,6 +157,27 @@ def _reals(
     return -1
 
 
+@kernel
+def _skewed(
+    distribution: int, keys: np.ndarray, number: int, counts: np.ndarray, firsts: np.ndarray, first_by: int,
+    seconds: np.ndarray, second_by: int, out: np.ndarray,
+) -> int:  # fmt: skip
+    at = 0
+    for row in range(len(keys)):
+        key = fold(keys[row], number)
+        for index in range(counts[min(row, len(counts) - 1)]):
+            a, b = _pick(firsts, first_by, row, at), _pick(seconds, second_by, row, at)
+            if not (0 <= a < (MOST_EVENTS if distribution == POISSON else math.inf) and b >= 0):
+                return at
+            if distribution == POISSON:
+                out[at] = _poisson(fold(key, index), a)
+            else:
+                logarithm = _log_gamma(fold(key, index), a) if a else -math.inf
+                out[at] = math.exp(logarithm) * b if distribution == GAMMA else logarithm
+            at += 1
+    return -1
+
+
 @inline_kernel
 def _sharing(count: int, first_by: int, second_by: int) -> int:
     """How many of a row's values in turn have the same parameters. The loops over them are vectorised."""
@@ -202,3 +235,28 @@ def _log_gamma(key: np.uint64, shape: float) -> float:
         if v > 0 and math.log(1 - unit(fold(key, attempt + 1))) < x * x / 2 + d - d * v + d * math.log(v):
             return math.log(d * v) + boost
         attempt += 2
+
+
+@brief_kernel
+def _poisson(key: np.uint64, mean: float) -> float:
+    """By walking up the distribution for a small mean, and otherwise by Hörmann's transformed rejection."""
+    if mean < 10:
+        count, left, chance = 0.0, unit(key), math.exp(-mean)
+        while left >= chance > 0:
+            left, count = left - chance, count + 1
+            chance *= mean / count
+        return count
+    b = 0.931 + 2.53 * math.sqrt(mean)
+    a = 0.02483 * b - 0.059
+    attempt = 0
+    while True:
+        u, v = unit(fold(key, attempt)) - 0.5, 1 - unit(fold(key, attempt + 1))
+        attempt += 2
+        edge = max(0.5 - abs(u), 1e-300)
+        count = np.floor((2 * a / edge + b) * u + mean + 0.43)
+        if edge >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
+            return count
+        if count >= 0 and (edge >= 0.013 or v <= edge):
+            height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge / edge + b)
+            if math.log(height) <= count * math.log(mean) - mean - math.lgamma(count + 1):
+                return count

@@ -35,7 +35,7 @@ HIGH_BITS = np.uint64(0x8080808080808080)
 
 def kind_of(dtype: np.dtype) -> int:
     """The kind of list that holds values of `dtype`."""
-    return BYTES if dtype.kind == "O" else FLOATS if dtype.kind in "fc" else INTS
+    return BYTES if dtype.kind == "O" else INTS if dtype.kind in "biu" else FLOATS
 
 
 @inline_kernel

@@ -119,6 +119,11 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
     return advanced_index(x, (*grid[:axis], picks, *grid[axis + 1 :]))
 
 
+@implements(np.ndarray.compress)
+def compress(x: Tensor, condition: Any, axis: Any = None) -> Any:
+    return np.compress(condition, x, axis)
+
+
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Tensor:
     return apply(FlatNonzero(), astype(a, bool))
