@@ -105,6 +105,9 @@ class Video:
             name == "mpeg4" and min(each.size for each in packets) <= _PLACEHOLDER
         ):
             return None
+        is_key = np.array([packet.is_keyframe for packet in packets])
+        if (np.maximum.accumulate(times) > times)[is_key].any():  # The clock jumps back, as at a splice.
+            return None
         order = np.argsort(times)
         order = order[
             [not packets[index].is_discard for index in order.tolist()]

@@ -47,6 +47,13 @@ def trimmed(packets):
     return packets
 
 
+def spliced(packets):
+    """The second group is stamped later than the third."""
+    for packet in packets[12:24]:
+        packet.pts += 100
+    return packets
+
+
 OPEN = GOP | {"x264-params": "open-gop=1"}
 KINDS = {
     "B-frames": {},
@@ -58,6 +65,7 @@ KINDS = {
     "made-up times": {"edit": without_times},
     "made-up times in open groups": {"options": OPEN, "edit": without_times},
     "edit list": {"edit": trimmed},
+    "clock that jumps back": {"options": GOP | {"bf": "0"}, "edit": spliced},
     "starts between key frames": {"container": "matroska", "edit": lambda packets: packets[3:]},
     "starts in an open group": {
         "container": "matroska",
@@ -78,9 +86,22 @@ KINDS = {
 }
 
 
+CONTAINERS = {
+    "live WebM": {"container": "webm", "codec": "libvpx", "options": {}, "live": "1"},
+    "M2TS": {"container": "mpegts", "mpegts_m2ts_mode": "1"},
+    "FLV": {"container": "flv"},
+    "IVF": {"container": "ivf", "codec": "libvpx", "options": {}},
+    "Ogg": {"container": "ogg", "codec": "libvpx", "options": {}},
+    "WMV": {"container": "asf", "codec": "wmv2", "options": {}},
+    "DVD": {"container": "vob", "codec": "mpeg2video", "options": {}},
+    "GIF": {"container": "gif", "codec": "gif", "options": {}, "pixels": "rgb8"},
+    "Y4M": {"container": "yuv4mpegpipe", "codec": "rawvideo", "options": {}},
+}
+
+
 @functools.cache
 def file_of(kind):
-    return written(**KINDS[kind])
+    return written(**(KINDS | CONTAINERS)[kind])
 
 
 def by_pyav(data, stream=0):
@@ -174,9 +195,12 @@ def test_a_short_video_can_be_left_out_or_repeated():
     assert [len(each) for each in repeated] == [50, 50]
 
 
-@pytest.mark.parametrize("kind", ["B-frames", "fragments", "Matroska", "transport stream", "AVI"])
+@pytest.mark.parametrize(
+    "kind", ["B-frames", "fragments", "Matroska", "transport stream", "AVI", "MPEG-2", *CONTAINERS]
+)
 def test_a_cut_file_is_refused(kind):
     data = file_of(kind)
+    assert fl.video.count(data) == FRAMES
     for size in range(0, len(data) - 400, len(data) // 17 | 1):
         with pytest.raises(fl.DataError, match="cannot decode the video"):
             fl.video.decode(data[:size], [0])
