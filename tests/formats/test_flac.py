@@ -38,7 +38,7 @@ def written(wave, subtype="PCM_16", rate=16000, level=0.6):
 
 def check(data):
     expected, _ = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
-    np.testing.assert_array_equal(flac.decode(data, 0, *expected.shape), expected, strict=True)
+    np.testing.assert_array_equal(flac.decode(data, *expected.shape), expected, strict=True)
 
 
 @pytest.mark.parametrize("name", WAVES)
@@ -71,7 +71,7 @@ def test_residuals_that_are_stored_plainly():
         crc = (crc << 1 ^ 0x8005 * (crc >> 15 ^ bit)) & 0xFFFF
     whole = written(np.zeros(4))
     data = whole[: whole.index(b"\xff\xf8")] + frame + crc.to_bytes(2)
-    assert (flac.decode(data, 0, 4, 1)[:, 0] * 32768).tolist() == [1000, 995, 995, 995]
+    assert (flac.decode(data, 4, 1)[:, 0] * 32768).tolist() == [1000, 995, 995, 995]
 
 
 def test_frames_beyond_the_headers_count_are_not_lost():
@@ -88,7 +88,7 @@ def test_damage_is_declined_and_nothing_beyond_the_file_is_read(rounds):
     accepted = 0
     for wave in WAVES.values():
         data, channels = written(wave[:700]), wave.shape[1]
-        start, expected = data.index(b"\xff\xf8"), flac.decode(data, 0, len(wave[:700]), channels)
+        start, expected = data.index(b"\xff\xf8"), flac.decode(data, len(wave[:700]), channels)
         for _ in range(rounds):
             changed = bytearray(data[: random.choice([len(data), random.integers(start + 1, len(data))])])
             changed[min(start + int(random.exponential(12)), len(changed) - 1)] ^= random.integers(1, 256)
@@ -97,5 +97,5 @@ def test_damage_is_declined_and_nothing_beyond_the_file_is_read(rounds):
             padded.flags.writeable = False
             out, block = np.empty_like(expected), np.zeros((channels, 32 + 4096), np.int64)
             stop = flac._frames(out, padded, start, 16, block, np.empty(32, np.int64), flac._crc_tables())
-            accepted += stop >= 0
+            accepted += stop > start
     assert accepted <= rounds // 3000  # One checksum in 65,536 fits by chance.

@@ -12,7 +12,7 @@ from tests.ops.mapping import mapped, spec_of
 
 soundfile, soxr = pytest.importorskip("soundfile"), pytest.importorskip("soxr")
 
-KINDS = ["WAV", "AIFF", "FLAC", "MP3", "OGG/VORBIS", "OGG/OPUS"]
+KINDS = ["WAV", "RF64", "AIFF", "FLAC", "MP3", "OGG/VORBIS", "OGG/OPUS"]
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -113,7 +113,7 @@ def test_a_changed_byte_fails_a_checksum(kind):
             fl.audio.decode(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
 
 
-@pytest.mark.parametrize("kind", ["MP3", "OGG/VORBIS"])
+@pytest.mark.parametrize("kind", ["WAV", "AIFF", "FLAC", "MP3", "OGG/VORBIS"])
 def test_joined_files_are_not_taken_for_the_first(kind):
     with pytest.raises(fl.DataError, match=r"several files joined|another Ogg stream"):
         fl.audio.decode(encoded(noise(9000), kind) * 2)
@@ -136,6 +136,8 @@ def wav_claiming(size):
         (lambda: flac_claiming(16000 * 7200), r"should have 115,200,000 \(7,200.0 s\) samples, not 5,000"),
         (lambda: wav_claiming(10**9), "should have 1,000,000,000 bytes of samples, not 10,000"),
         (lambda: wav_claiming(0), "unfinished"),
+        (lambda: wav_claiming(4000), "counts 4,000 bytes of samples, but 10,000 follow"),
+        (lambda: flac_claiming(4500), "more follows"),
         (lambda: encoded(noise(100_000), rate=1), "claims 1,600,000,000 values"),
         (lambda: b"<html>", "this is no WAV.* b'<htm'"),
     ],
@@ -145,10 +147,38 @@ def test_a_wrong_header_is_refused(data, problem):
         fl.audio.decode(data(), rate=16000)
 
 
-@pytest.mark.parametrize("data", [lambda: flac_claiming(0), lambda: wav_claiming(2**32 - 1)])
-def test_a_file_that_was_written_to_a_pipe_is_read_whole(data):
-    np.testing.assert_allclose(fl.audio.decode(data()), noise(5000), atol=1e-4)
-    assert planned(data()) == 5000
+def test_a_file_that_was_written_to_a_pipe_is_read_whole():
+    for data in [flac_claiming(0), *map(wav_claiming, (2**32 - 1, 2**32 - 37, 2**31, 0x7FFF0000))]:
+        np.testing.assert_allclose(fl.audio.decode(data), noise(5000), atol=1e-4)
+        assert planned(data) == 5000
+
+
+@pytest.mark.parametrize("kind", ["WAV", "FLAC", "MP3"])
+def test_tags_change_nothing(kind):
+    data, tag = encoded(noise(5001), kind), b"ID3\4\0\0\0\0\0\x14" + bytes(20)
+    before = [tag, tag + bytes(100), tag + b"3DI" + tag[3:10]]
+    after = [b"TAG" + bytes(125), b"LIST\4\0\0\0INFO", bytes(500)]
+    for tagged in [*(each + data for each in before), *(data + each for each in after)]:
+        np.testing.assert_array_equal(fl.audio.decode(tagged), fl.audio.decode(data))
+
+
+@pytest.mark.parametrize("between", [lambda x: x, lambda x: fl.pad_to(x[:9000], [9000])])
+def test_log_mel_notices_another_rate_than_it_is_told(between):
+    ds = fl.from_sequence([encoded(noise(900), rate=rate) for rate in (16000, 44100)], "bytes[]")
+
+    def features(**options):
+        return list(ds.map(lambda x: fl.audio.log_mel(between(fl.audio.decode(x, **options)), rate=16000)))
+
+    assert len(features(rate=16000)) == 2
+    with pytest.raises(fl.DataError, match=r"(?s)but it is 44,100 Hz.*element 1.*rate=16000"):
+        features()
+    with pytest.raises(fl.ShapeError, match="but it is 8,000 Hz"):
+        features(rate=8000)
+
+
+def test_resample_refuses_channels_that_come_first():
+    with pytest.raises(fl.FeedlineError, match=r"\[2, 1000\] is the other way"):
+        fl.audio.resample(noise(2, 1000), 16000, 8000)
 
 
 def test_an_mp3_without_a_count_is_read_whole():

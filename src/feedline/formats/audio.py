@@ -16,7 +16,9 @@ from feedline.formats import flac
 
 MOST_VALUES = 1 << 30  # 4 GB: 18 hours at 16 kHz, or 3 in stereo at 48 kHz.
 
-_UNKNOWN_SIZES = (0x7FFFFFFF, 0x80000000, 0xFFFFFFFF)  # Left by writers to a pipe, as is about 0x7FFFF000.
+_UNKNOWN = 1 << 17  # Writers to a pipe leave a size that is within this of 2**31 or 2**32.
+_AFTER_SAMPLES = re.compile(rb"(?s).?(?:[\w ]{4}|TAG|ID3)|\0*.{0,8}\Z")  # A chunk, a tag, or next to nothing.
+_TAG_END = re.compile(rb"(?s)(?:3DI.{7})?\0*")  # A footer, and padding that the tag does not count.
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _MP3_KILOBITS = (
     (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
@@ -43,9 +45,8 @@ class Sound:
     """
 
     def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._start = _after_tags(data)
-        counted, self._is_exact = _framing(data, self._start)
+        self._data = data = data[_after_tags(data) :]  # After a tag, libsndfile loses the end of a WAV file.
+        counted, self._is_exact = _framing(data)
         with self._opened() as file:
             self.rate, self.channels, self._claimed = file.samplerate, file.channels, file.frames
         if counted is not None:
@@ -64,8 +65,8 @@ class Sound:
 
     def decode(self) -> np.ndarray:
         """`float32[samples, channels]`."""
-        is_flac = self._is_exact and self._data.startswith(b"fLaC", self._start)
-        wave = flac.decode(self._data, self._start, self._claimed, self.channels) if is_flac else None
+        is_flac = self._is_exact and self._data.startswith(b"fLaC")
+        wave = flac.decode(self._data, self._claimed, self.channels) if is_flac else None
         return self._by_library() if wave is None else wave
 
     def _by_library(self) -> np.ndarray:
@@ -116,49 +117,54 @@ def _after_tags(data: bytes) -> int:
     start = 0
     while data[start : start + 3] == b"ID3" and len(size := data[start + 6 : start + 10]) == 4:
         start += 10 + sum((byte & 127) << 7 * place for place, byte in enumerate(reversed(size)))
+        start = _TAG_END.match(data, start).end()  # type: ignore[union-attr]
     return start
 
 
-def _framing(data: bytes, start: int) -> tuple[int | None, bool]:
+def _framing(data: bytes) -> tuple[int | None, bool]:
     """Raise unless the file is whole. Gives its length if libsndfile cannot, and whether that is known."""
-    match data[start : start + 4]:
-        case b"RIFF":
-            _check_chunks(data, start, b"data", "little")
+    match data[:4]:
+        case b"RIFF" | b"RF64":
+            _check_chunks(data, b"data", "little")
+        case b"RIFX":
+            _check_chunks(data, b"data", "big")
         case b"FORM":
-            _check_chunks(data, start, b"SSND", "big")
+            _check_chunks(data, b"SSND", "big")
         case b"OggS":
-            _check_pages(data, start)
+            _check_pages(data)
         case b"fLaC":  # Its frames have checksums, and its header their total.
             pass
         case head if _mp3_frame(head)[0]:
-            return _mp3_length(data, start)
+            return _mp3_length(data)
         case head:
             found = f"it starts with {head!r}" if head else "it is empty, or ends within its tags"
             raise DataError(f"this is no WAV, FLAC, MP3, Ogg or AIFF file: {found}.")
     return None, True
 
 
-def _check_chunks(data: bytes, start: int, name: bytes, order: Any) -> None:
-    at = start + 12
+def _check_chunks(data: bytes, name: bytes, order: Any) -> None:
+    at = 12
     while at + 8 <= len(data):
         size, left = int.from_bytes(data[at + 4 : at + 8], order), len(data) - at - 8
         if data[at : at + 4] == name:
-            if size > left and size not in _UNKNOWN_SIZES and not 0 <= 0x7FFFF000 - size < 64:
+            size = int.from_bytes(data[28:36], order) if data.startswith(b"RF64") else size
+            if size > left and -size % 2**31 > _UNKNOWN:
                 raise DataError(
                     f"the sound is cut short: it should have {size:,} bytes of samples, not {left:,}."
                 )
-            if name == b"data" and not size and left and not data[at + 8 : at + 11].isalnum():
-                raise DataError(
-                    f"the sound's header counts no samples, but {left:,} bytes follow: it is unfinished."
-                )
+            if not _AFTER_SAMPLES.match(data, stop := at + 8 + size):
+                problem = f"the sound's header counts {size:,} bytes of samples, but {left:,} follow"
+                raise DataError(f"{problem}: it is unfinished.")
+            if (again := data.find(data[:4], stop)) > 0 and data.startswith(data[8:12], again + 8):
+                raise DataError(f"the sound is several files joined: another starts at byte {again:,}.")
             return
         at += 8 + size + size % 2
     raise DataError("the sound is cut short or damaged: it ends before its samples start.")
 
 
-def _check_pages(data: bytes, at: int) -> None:
+def _check_pages(data: bytes) -> None:
     """libsndfile passes over a damaged Ogg page, and takes the length from whichever is last."""
-    ended, number = False, int.from_bytes(data[at + 18 : at + 22], "little")
+    at, ended, number = 0, False, int.from_bytes(data[18:22], "little")
     while not ended:
         body = at + 27 + sum(data[at + 26 : at + 27])
         stop = body + sum(data[at + 27 : body])
@@ -175,20 +181,20 @@ def _check_pages(data: bytes, at: int) -> None:
         raise DataError(f"another Ogg stream follows at byte {at:,}.", "Store each as a file of its own.")
 
 
-def _mp3_length(data: bytes, start: int) -> tuple[int | None, bool]:
+def _mp3_length(data: bytes) -> tuple[int | None, bool]:
     """By counting the frames, unless the first is a tag that counts them and tells what to trim."""
-    at, frames = start, 0
+    at, frames = 0, 0
     while size := _mp3_frame(data[at : at + 3])[0]:
         at, frames = at + size, frames + 1
     if at > len(data) or data[at:] == b"\xff" or re.fullmatch(rb"\xff[\xe0-\xff]", data[at:]):
         raise DataError("the sound is cut short: it ends within an MP3 frame.")
     # Tags may follow the frames. If frames follow again, some between are lost.
-    for again in re.compile(re.escape(data[start : start + 2])).finditer(data, at):
+    for again in re.compile(re.escape(data[:2])).finditer(data, at):
         size = _mp3_frame(data[again.start() : again.start() + 3])[0]
         if size and (data.startswith(again[0], again.start() + size) or again.start() + size == len(data)):
             raise DataError(f"the sound is damaged, or is several files joined: no MP3 frame at byte {at:,}.")
-    if not (tag := re.match(rb"(?s).{4}.{0,2}\0+(?:Xing|Info)...(.)(.{4})", data[start : start + 64])):
-        return frames * _mp3_frame(data[start : start + 3])[1], True
+    if not (tag := re.match(rb"(?s).{4}.{0,2}\0+(?:Xing|Info)...(.)(.{4})", data[:64])):
+        return frames * _mp3_frame(data[:3])[1], True
     declared = int.from_bytes(tag[2]) if tag[1][0] & 1 else 0
     if declared and not frames - 1 <= declared <= frames:  # Some encoders count the tag.
         problem = f"its header counts {declared:,} MP3 frames, but it has {frames - 1:,}"

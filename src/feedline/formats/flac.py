@@ -19,13 +19,10 @@ _DEPTHS = (0, 8, 12, -1, 16, 20, 24, 32)
 _LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
 
 
-def decode(data: bytes, start: int, samples: int, channels: int) -> np.ndarray | None:
-    """`float32[samples, channels]`, from the stream that begins at `start`, or None if it is declined."""
-    largest, depth = (
-        int.from_bytes(data[start + 10 : start + 12]),
-        int.from_bytes(data[start + 20 : start + 22]),
-    )
-    depth, at, is_last = (depth >> 4 & 31) + 1, start + 4, False
+def decode(data: bytes, samples: int, channels: int) -> np.ndarray | None:
+    """`float32[samples, channels]`, or None if the file is declined."""
+    largest, depth = int.from_bytes(data[10:12]), (int.from_bytes(data[20:22]) >> 4 & 31) + 1
+    at, is_last = 4, False
     while not is_last and at < len(data):
         is_last, at = data[at] > 127, at + 4 + int.from_bytes(data[at + 1 : at + 4])
     if depth not in (8, 16, 24):
@@ -193,12 +190,14 @@ def _frames(
     out: np.ndarray, padded: np.ndarray, start: int, depth: int, block: np.ndarray, weights: np.ndarray,
     tables: np.ndarray,
 ) -> int:  # fmt: skip
-    """Gives the byte after the frame that fills `out`, or -1."""
+    """Gives the byte after the last frame that `out` has room for, or -1."""
     data, end, done = address_of(padded), 8 * (len(padded) - 8), 0
     channels, scale = out.shape[1], np.float32(1 / (1 << depth - 1))
     while done < len(out):
         size, layout, at = _header(data, 8 * start, end, depth)
-        fits = 0 < size <= min(len(out) - done, block.shape[1] - _HISTORY)
+        if size > len(out) - done:  # The header counts too few, and libsndfile would stop there.
+            break
+        fits = 0 < size <= block.shape[1] - _HISTORY
         if not fits or layout > _MID_SIDE or channels != (layout + 1 if layout < _LEFT_SIDE else 2):
             return -1
         side = -1 if layout < _LEFT_SIDE else 0 if layout == _SIDE_RIGHT else 1

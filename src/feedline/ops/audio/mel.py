@@ -16,7 +16,7 @@ from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, traced
 from feedline.ops.audio.spectrum import Scale, log_power
-from feedline.ops.audio.waves import as_wave
+from feedline.ops.audio.waves import as_wave, expect_rate
 
 _SCALES = {"whisper": Scale(1 / math.log(1e4), 1.0, 2.0), "ln": Scale(1.0), "db": Scale(10 / math.log(10))}
 _LONGEST_WINDOW = 1 << 16
@@ -55,7 +55,8 @@ def log_mel(
         raise ArgumentError(
             f"window must be from mels ({mels}) to {_LONGEST_WINDOW:,} samples, not {op.window}."
         )
-    return apply(op, as_wave(wave, "log_mel", (1,)))
+    expect_rate(wave := as_wave(wave, "log_mel", (1,)), rate, "log_mel")
+    return apply(op, wave)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,11 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, as_size
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import apply, as_tensor, traced
+from feedline.graph.trace import apply, as_tensor, keep_guard, traced
+from feedline.ops.window.axes import TAKE
+from feedline.ops.window.op import Window
+
+_MOST_CHANNELS = 255  # As in Ogg.
 
 
 @traced
@@ -74,6 +78,36 @@ def as_wave(wave: Any, verb: str, ranks: tuple[int, ...]) -> Tensor:
             f"{verb} takes one sound, with its samples along the first axis, not {wave.spec}.", advice
         )
     return wave.astype("float32")
+
+
+def expect_rate(wave: Tensor, rate: int, verb: str) -> None:
+    """If `wave` comes from `decode`, at most padded or cut, it must have that rate."""
+    node = wave.node
+    while isinstance(node.op, Window) and all(
+        step.kind == TAKE and step.numbers[2] == 1 for axis in node.op.axes for step in axis.steps
+    ):
+        node = node.inputs[0]
+    if not isinstance(node.op, Decode) or node.op.rate == rate:
+        return
+    own = node.op.rate or apply(Measure(node.op), Tensor(node.inputs[0]))[2]
+    keep_guard(apply(HasRate(rate, verb), own))
+
+
+@dataclass(frozen=True)
+class HasRate(Op):
+    rate: int
+    verb: str
+
+    def infer(self, rates: Node) -> Spec:
+        return rates.spec
+
+    def compute(self, rates: np.ndarray) -> np.ndarray:
+        for row in np.flatnonzero(rates != self.rate)[:1].tolist():
+            problem = f"{self.verb} is told that the rate is {self.rate:,} Hz, but it is {rates[row]:,} Hz."
+            raise GuardError(
+                problem, f"Decode it at that rate: fl.audio.decode(x, rate={self.rate})", row=row
+            )
+        return rates
 
 
 @dataclass(frozen=True)
@@ -135,6 +169,9 @@ class Resample(Op):
         return dict(enumerate([Tensor(node.inputs[3]), *map(as_tensor, Tensor(node.inputs[0]).shape[1:])]))
 
     def run(self, wave: Column, *sizes: Column) -> Column:
+        for row in np.flatnonzero(wave.shapes[:, -1] > np.maximum(wave.shapes[:, 0], _MOST_CHANNELS))[:1]:
+            problem = f"resample takes [samples, channels], but {wave.shapes[row].tolist()} is the other way."
+            raise GuardError(problem, "Transpose it: wave.T", row=int(row))
         rates, new_rates, lengths = (size.dense().values.tolist() for size in sizes)
         if (longest := max(lengths)) > MOST_VALUES:
             problem = f"resampling would give {longest:,} samples. The limit is {MOST_VALUES:,}."
