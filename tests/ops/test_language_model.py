@@ -81,7 +81,11 @@ def test_a_packed_batch_has_the_loss_of_its_sequences(family):
 
 @pytest.mark.parametrize(
     ("label", "problem"),
-    [(lambda ids: ids[1:], "more of one than of the other"), (lambda ids: np.roll(ids, -1), "the next id")],
+    [
+        (lambda ids: ids[1:], "more of one than of the other"),
+        (lambda ids: np.roll(ids, -1), "the next id"),
+        (lambda ids: np.roll(ids, 1), "the one before"),
+    ],
 )
 def test_labels_that_are_out_of_step_are_refused(label, problem):
     with pytest.raises(fl.DataError, match=f"out of step with the ids: .*{problem}"):
@@ -125,6 +129,10 @@ def test_join(separator):
     results = mapped(lambda x: fl.text.join(["Q:", x, b"?"], separator), "bytes[?]", WORDS)
     expected = [[separator.join(["Q:", word, "?"]).encode() for word in row] for row in WORDS]
     assert [each.tolist() for each in results] == expected
+
+
+def test_join_broadcasts_every_member():
+    assert fl.text.join([["a"], [["x", "y"]], "z"]).tolist() == [[b"axz", b"ayz"]]
 
 
 def test_join_takes_only_strings():

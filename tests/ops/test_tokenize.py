@@ -168,6 +168,11 @@ def test_bytes_that_are_not_utf8_name_their_record(tmp_path):
     )
 
 
+def test_half_of_an_emoji_names_its_element():
+    with pytest.raises(fl.DataError, match=r"(?s)lone surrogate '.ud83d'.*element 1"):
+        list(fl.from_sequence([["a", "b"], ["c", "\ud83d"]], "bytes[?]"))
+
+
 def test_a_text_that_the_tokenizer_refuses_is_named():
     tokenizer = made(model={"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "?"}, added_tokens=[])
     with pytest.raises(fl.DataError, match=r"the tokenizer refused the text(.|\n)*element 20"):

@@ -62,14 +62,23 @@ def to_column(values: Sequence[Any], spec: Spec) -> Column:
     fit = _one_kind(values) == (spec.dtype, spec.rank)
     column = stack(values if fit else [_fitted(value, spec, row) for row, value in enumerate(values)])
     if spec.is_bytes:
-        column.items = strings_column(column.values.reshape(-1).tolist())
+        try:
+            column.items = strings_column(column.values.reshape(-1).tolist())
+        except GuardError as error:
+            error.row = int(column.sizes.cumsum().searchsorted(error.row or 0, "right"))
+            raise
         column.values = np.arange(column.values.size).reshape(column.values.shape)
     return column
 
 
 def strings_column(strings: Sequence[bytes | str]) -> RaggedColumn:
     """The bytes of each string (UTF-8 for text), as a column of `uint8[?]`."""
-    encoded = [each.encode() if isinstance(each, str) else each for each in strings]
+    try:
+        encoded = [each.encode() if isinstance(each, str) else each for each in strings]
+    except UnicodeEncodeError as error:  # Such as half of an emoji, from JSON.
+        problem = f"the text has no UTF-8: it holds the lone surrogate {error.object[error.start]!a}."
+        advice = "Replace such characters: text.encode(errors='replace')"
+        raise GuardError(problem, advice, row=list(strings).index(error.object)) from None
     lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
     return RaggedColumn.of(np.frombuffer(bytearray().join(encoded), np.uint8), lengths)
 

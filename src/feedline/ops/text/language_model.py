@@ -22,7 +22,7 @@ from feedline.ops.text.keys import flat, own_values
 from feedline.ops.text.strings import row_of
 
 _IGNORED = -100  # The label that PyTorch's losses leave out.
-_ADVICE = "Give each sequence a label for each id, unshifted: the id itself, or -100 for no loss there."
+_ADVICE = "The model shifts them. Give a label for each id: the id itself, or -100 for no loss there."
 
 
 @traced
@@ -95,9 +95,7 @@ class Targets(Op):
             raise GuardError(problem, _ADVICE, row=row_of(like, int(apart.argmax())))
         out = [buffers.empty(len(ids), np.int64) for _ in range(2)]
         if (shifted := _targets(flat(_edges(like)), ids, segments, labels, *out)) >= 0:
-            problem = (
-                "the labels are out of step with the ids: each is the next id, and the model shifts them too."
-            )
+            problem = "the labels are out of step with the ids: each is the next id, or each the one before."
             raise GuardError(problem, _ADVICE, row=row_of(like, shifted))
         return tuple(replace(like, values=each.reshape(like.values.shape)) for each in out)
 
@@ -107,9 +105,10 @@ def _targets(
     edges: np.ndarray, ids: np.ndarray, segments: np.ndarray, given: np.ndarray, labels: np.ndarray,
     positions: np.ndarray,
 ) -> int:  # fmt: skip
-    """Gives the start of the first row whose labels all are the ids that follow, and not their own, or -1."""
+    """Gives the start of the first row whose labels all are the next ids, or all those before, or -1."""
     for row in range(len(edges) - 1):
         segment, position, last_id, last_label, shifted, others = -1, 0, 0, 0, 0, 0
+        lagging = unlike = 0
         for at in range(np.uint64(edges[row]), np.uint64(edges[row + 1])):  # Unsigned, so that none wraps.
             position = position + 1 if segments[at] == segment else 0
             segment, predicted = segments[at], (segments[at] != 0) & (position != 0)
@@ -117,8 +116,11 @@ def _targets(
             if predicted & (last_label != _IGNORED):
                 shifted += (last_label == ids[at]) & (last_label != last_id)
                 others += last_label != ids[at]
+            if predicted & (given[at] != _IGNORED):
+                lagging += (given[at] == last_id) & (given[at] != ids[at])
+                unlike += given[at] != last_id
             last_id, last_label = ids[at], given[at]
-        if shifted and not others:
+        if (shifted and not others) or (lagging and not unlike):
             return edges[row]
     return -1
 

@@ -1,5 +1,6 @@
 """`length` and `join`, and byte strings as Python's text."""
 
+import functools
 import reprlib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,8 +39,8 @@ def join(parts: Any, separator: str | bytes = "") -> Any:
         raise ArgumentError(f"separator must be a str or bytes, not {separator!r}.")
     if isinstance(parts, list | tuple):
         members = [as_text(part, "join") for part in parts or [""]]
-        widest = max(members, key=lambda member: member.ndim)
-        parts = np.stack([np.broadcast_to(member, widest.shape) for member in members], axis=-1)
+        shape = functools.reduce(np.maximum, map(length, members)).shape  # Only numbers broadcast.
+        parts = np.stack([np.broadcast_to(member, shape) for member in members], axis=-1)
     joined = Join(separator.encode() if isinstance(separator, str) else separator)
     return apply(joined, as_text(parts, "join"))
 
