@@ -114,7 +114,13 @@ def test_a_broken_link_is_no_silent_loss(tmp_path):
 
 @pytest.mark.parametrize(
     ("train", "val"),
-    [("train", "val"), ("Training", "Test"), ("seg_train", "seg_test"), ("train2017", "dev")],
+    [
+        ("train", "val"),
+        ("Training", "Test"),
+        ("seg_train", "seg_test"),
+        ("train2017", "dev"),
+        ("train/images", "val/images"),
+    ],
 )
 def test_a_split_that_lacks_a_class_must_be_told_the_classes(tmp_path, train, val):
     names = [f"{val}/ant/1.jpg", f"{val}/cow/1.jpg"]
@@ -148,6 +154,6 @@ def test_classes_give_the_order_and_must_name_every_subfolder(tmp_path):
     assert [label for _, label in contents(fl.read_image_folder(tmp_path, classes=("cow", "ant")))] == [1, 0]
     with pytest.raises(fl.DataError, match="images of 'cow', which classes lacks"):
         fl.read_image_folder(tmp_path, classes=["ant", "cows"])
-    for wrong in ("ant", ["ant", "cow", "ant"], [0, 1], {"ant", "cow"}, 2):
+    for wrong in ("ant", ["ant", "cow", "ant"], [0, 1], {"ant", "cow"}, frozenset(["ant", "cow"]), 2):
         with pytest.raises(fl.ArgumentError, match="list of distinct names"):
             fl.read_image_folder(tmp_path, classes=wrong)

@@ -114,6 +114,11 @@ def marked(box_format="xyxy", boxes=((16, 32, 48, 96),)):
     )
 
 
+def in_a_clip(scene):
+    masks = np.stack([scene.masks == 3] * 2)[None]
+    return scene.replace(image=np.stack([scene.image] * 2), masks=masks, keypoints=scene.keypoints[None])
+
+
 def normalised(scene):
     return {**scene, "image": (scene.image.astype("float32") / 255).transpose(2, 0, 1)}
 
@@ -128,9 +133,12 @@ def normalised(scene):
         lambda ds: ds.map(lambda x: fl.image.center_crop(x, 128, 128)).padded_batch(2),
         lambda ds: ds.map(lambda x: fl.image.center_crop(x, 128, 128)).ragged_batch(2),
         lambda ds: ds.map(lambda x: x.replace(image=np.stack([x.image] * 2))),
+        lambda ds: ds.map(in_a_clip),
+        lambda ds: ds.map(in_a_clip).batch(2),
+        lambda ds: ds.map(lambda x: x.replace(image=np.stack([x.image] * 2), masks=x.masks[..., None])),
+        lambda ds: fl.from_sequence([marked().replace(labels=fl.Ragged([[1, 2]]))] * 2),
         lambda ds: fl.from_sequence([marked("rel_yxyx", [[0.25, 0.125, 0.75, 0.375]])] * 2),
     ],
-    ids=["elements", "batches", "instances", "dict", "padded", "ragged", "clip", "fractions"],
 )
 def test_a_scenes_marks_are_drawn_over_its_image(make):
     sheet = make(fl.from_sequence([marked()] * 2)).show(2)

@@ -118,3 +118,11 @@ def test_a_cut_mask_names_its_element():
     data = saved(with_palette())
     with pytest.raises(fl.DataError, match=r"(?s)PNG is damaged.*element 1"):
         list(fl.from_sequence([data, data[:-20]], "bytes[]").map(fl.image.decode_mask))
+
+
+@pytest.mark.parametrize("shades", [1, 3])
+def test_a_mask_in_the_transparency_is_not_read_as_blank(shades):
+    data = saved(np.dstack([0 * CLASSES] * shades + [CLASSES]))
+    with pytest.raises(fl.DataError, match=r"(?s)only its transparency varies.*channels=4\)\[..., 3\]"):
+        fl.image.decode_mask(data)
+    np.testing.assert_array_equal(fl.image.decode(data, channels=4)[..., 3], CLASSES)

@@ -233,6 +233,80 @@ def test_a_mosaic_is_four_scenes_around_a_point(size):
 
 
 RGB = np.zeros((8, 8, 3), np.uint8)
+CLIP = np.stack([RGB] * 5)
+
+
+def test_the_format_waits_for_boxes_that_come_later():
+    scene = Scene(RGB, box_format="xywh").replace(boxes=np.float32([[1, 1, 2, 2]]))
+    assert image.flip(scene).boxes.tolist() == [[5, 1, 2, 2]]
+
+
+def test_marks_beyond_their_picture_do_not_land_on_its_neighbours():
+    scene = Scene(
+        RGB, boxes=[[6, 6, 12, 12], [9, 0, 12, 4]], keypoints=[[10, 3, 2], [np.nan, 3, 2], [7, 3, 2]]
+    )
+    joined = image.mosaic([scene] * 4, 16, center=(0.5, 0.5))
+    assert joined.boxes.tolist() == [[6, 6, 8, 8], [14, 6, 16, 8], [6, 14, 8, 16], [14, 14, 16, 16]]
+    assert joined.keypoints[:, 2].tolist() == [0, 0, 2] * 4
+    assert len(image.random_affine(scene, 40, degrees=(45, 45)).boxes) == 1
+
+
+def test_empty_lists_stand_for_no_instances():
+    some = {"image": RGB, "masks": np.ones((1, 8, 8), bool), "boxes": np.float32([[0, 0, 8, 8]])}
+    spec = {"image": "uint8[?, ?, 3]", "masks": "bool[?, ?, ?]", "boxes": "float32[?, 4]"}
+    ds = fl.from_sequence([some | {"masks": [], "boxes": []}, some], spec)
+    assert [x.masks.shape for x in ds.map(lambda x: image.rotate(Scene(**x), 9))] == [(0, 8, 8), (1, 8, 8)]
+    four = [Scene(RGB, boxes=[], labels=[])] + [Scene(RGB, boxes=some["boxes"], labels=[7])] * 3
+    np.testing.assert_array_equal(image.mosaic(four, 16).labels, np.array([7] * 3), strict=True)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x, **fill: image.rotate(x, 45, **fill),
+        lambda x, **fill: image.letterbox(x, 12, 8, **fill),
+        lambda x, **fill: image.mosaic([x] * 4, 99, **fill),
+    ],
+)
+def test_each_mask_has_a_fill_that_it_can_hold(move):
+    scene = Scene(RGB, masks={"known": np.ones((8, 8), bool), "class": RGB[..., 0]})
+    masks = move(scene, mask_fill={"class": 255}).masks
+    assert (masks["class"][0, 0], masks["known"][0, 0]) == (255, False)
+    with pytest.raises(fl.ArgumentError, match=r"(?s)mask_fill: .*255, which is no bool.*may have its own"):
+        move(scene, mask_fill=255)
+    with pytest.raises(fl.ArgumentError, match="mask_fill names 'klass'"):
+        move(scene, mask_fill={"klass": 255})
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+def test_a_mask_takes_the_very_pixels_that_a_nearest_resize_does(antialias):
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 60, 1), np.uint8)
+    scene = image.resize(Scene(pixels, masks=pixels), 19, 14, method="nearest", antialias=antialias)
+    np.testing.assert_array_equal(scene.masks, scene.image)
+
+
+def test_boxes_in_the_wrong_units_are_refused():
+    with pytest.raises(fl.DataError, match=r"'rel_yxyx' is in fractions, but the box \[1, 1, 5, 5\]"):
+        Scene(RGB, boxes=[[1, 1, 5, 5]], box_format="rel_yxyx")
+    rows = [[[0, 0, 0.5, 0.5]], [[0.5, 0.5, 0.2, 0.2], [4, 4, 2, 2]], [[0.5, 0.5, 0.25, 0.25]]]
+    ds = fl.from_sequence(rows, "float32[?, 4]")
+    with pytest.raises(fl.DataError, match=r"(?s)'cxcywh' is in pixels.*element 2"):
+        list(ds.map(lambda x: Scene(RGB, boxes=x, box_format="cxcywh")))
+
+    def scaled(scene):
+        height, width = scene.image.shape[:2]
+        boxes = scene.labels * np.stack([width, height, width, height])
+        return Scene(scene.image, boxes=boxes, box_format="cxcywh").boxes
+
+    ds = fl.from_sequence([Scene(RGB, labels=rows[2])], Scene("uint8[h, w, 3]", labels="float64[?, 4]"))
+    assert ds.map(scaled).first().tolist() == [[4, 4, 2, 2]]
+
+
+def test_instances_that_come_last_are_not_taken_for_channels():
+    ds = fl.from_sequence([], {"image": "uint8[h, w, 3]", "masks": "bool[h, w, n]", "boxes": "float32[n, 4]"})
+    with pytest.raises(fl.ShapeError, match=r"(?s)has them last.*moveaxis"):
+        ds.map(lambda x: Scene(**x))
+    ds.map(lambda x: Scene(x["image"], masks=np.moveaxis(x["masks"], -1, 0), boxes=x["boxes"]))
 
 
 @pytest.mark.parametrize(
@@ -247,6 +321,8 @@ RGB = np.zeros((8, 8, 3), np.uint8)
         (lambda: Scene(RGB, keypoints=np.zeros(6)), "rows of 2 or 3 numbers"),
         (lambda: Scene(RGB, boxes=np.zeros((2, 4)), labels=[1]), "an entry of its labels for each box"),
         (lambda: Scene(RGB, boxes=np.zeros((2, 4)), masks=np.zeros((3, 8, 8))), "its masks for each box"),
+        (lambda: Scene(CLIP, boxes=np.zeros((2, 4)), masks=np.zeros((2, 8, 8))), r"\[n, frames, height"),
+        (lambda: image.mixup(Scene(CLIP), np.eye(5, dtype="float32")), "cannot mix the marks"),
         (lambda: Scene(RGB, box_format="coco"), "box_format must be one of"),
         (lambda: Scene(RGB).replace(mask=RGB), "Did you mean 'masks'"),
         (lambda: image.crop(Scene(RGB[None], boxes=np.zeros((1, 2, 4))), 0, 0, 4, 4), "before batch"),

@@ -77,7 +77,9 @@ def contact_sheet(
     scenes = marks.scenes_in(spec)
     drawn_over = {leaf: depth for scene in scenes.values() for leaf, depth in scene.depths.items()}
     depths = _image_leaves(spec, sample, drawn_over)
-    rows = list(itertools.islice(_unbatched(itertools.chain(sample, leaves), depths, drawn_over), count))
+    frames = {leaf: axes for scene in scenes.values() for leaf, axes in scene.frames.items()}
+    singly = _unbatched(itertools.chain(sample, leaves), depths, drawn_over, frames)
+    rows = list(itertools.islice(singly, count))
     if not rows:
         raise DataError("there is nothing to show: no element holds an image.")
     tiles = [_displayable([_pixels(row[leaf]) for row in rows]) for leaf in depths]
@@ -146,7 +148,7 @@ def _strings(value: Any) -> Iterator[bytes]:
 
 
 def _unbatched(
-    elements: Iterable[list[Any]], depths: dict[int, int], marked: dict[int, int]
+    elements: Iterable[list[Any]], depths: dict[int, int], marked: dict[int, int], frames: dict[int, int]
 ) -> Iterator[list[Any]]:
     """The leaves for each image. Those that have an entry for each of a batch or clip are split with it."""
     known = depths | marked
@@ -159,13 +161,16 @@ def _unbatched(
             known[leaf] > 0 if leaf in known else _length(value) == lengths[0]
             for leaf, value in enumerate(leaves)
         ]
+        turned = [
+            np.swapaxes(value, 0, 1) if 0 < known.get(leaf, 0) <= frames.get(leaf, 0) else value
+            for leaf, value in enumerate(leaves)
+        ]
         rows = (
-            [value[index] if splits else value for value, splits in zip(leaves, split, strict=True)]
+            [value[index] if splits else value for value, splits in zip(turned, split, strict=True)]
             for index in range(min(lengths))
         )
-        yield from _unbatched(
-            rows, *({leaf: max(n - 1, 0) for leaf, n in each.items()} for each in (depths, marked))
-        )
+        inner, inner_marked = ({leaf: max(n - 1, 0) for leaf, n in each.items()} for each in (depths, marked))
+        yield from _unbatched(rows, inner, inner_marked, frames)
 
 
 def _length(value: Any) -> int | None:

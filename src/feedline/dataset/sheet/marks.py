@@ -14,7 +14,7 @@ from feedline.core.spec import Spec
 from feedline.core.text import printable
 from feedline.core.tree import Tree
 from feedline.ops.image import Scene
-from feedline.ops.image.following import corners_of
+from feedline.ops.image.box_formats import corners_of
 from feedline.ops.image.layout import has_channels
 
 _TINT = 0.45
@@ -27,6 +27,7 @@ class Marks:
 
     Attributes:
         depths: For each of those leaves, how many of its first axes are those of a batch or a clip.
+        frames: For the masks of instances in a clip, how many of those axes come after the instances'.
         box_format: None for a dict, whose boxes are `xyxy` or, if they are all fractions, TensorFlow's.
     """
 
@@ -35,6 +36,7 @@ class Marks:
     keypoints: list[int]
     labels: list[int]
     depths: dict[int, int]
+    frames: dict[int, int]
     box_format: str | None
 
     def drawn(self, tile: Any, sides: tuple[int, ...], row: list[Any], named: Callable[[int], str]) -> Any:
@@ -48,9 +50,8 @@ class Marks:
                 _regions(np.asarray(row[leaf]), sides, len(row[self.boxes[0]]) if self.boxes else None),
             )
         pen, font = ImageDraw.Draw(tile := Image.fromarray(pixels)), ImageFont.load_default(10)
-        labels: Any = next(
-            (row[leaf] for leaf in self.labels if row[leaf].ndim == 1 and row[leaf].dtype.kind in "iu"), []
-        )
+        arrays = (row[leaf] for leaf in self.labels if isinstance(row[leaf], np.ndarray))
+        labels: Any = next((each for each in arrays if each.ndim == 1 and each.dtype.kind in "iu"), [])
         for boxes in (row[leaf].reshape(-1, 4) for leaf in self.boxes):
             box_format = self.box_format or ("rel_yxyx" if (boxes <= 1).all() else "xyxy")
             for at, (first, last) in enumerate(
@@ -97,13 +98,26 @@ def _found(leaves: Tree, specs: list[Spec]) -> Iterator[tuple[int, Marks]]:
         labels = tree.leaves(parts["labels"]) if boxes and "labels" in parts else []
         outer = specs[image].rank - 3
         masks = [leaf for leaf in masks if isinstance(leaves, Scene) or specs[leaf].rank >= outer + 2]
-        depths = {leaf: min(outer, specs[leaf].rank - 2) for leaf in masks + boxes + points}
-        depths |= {leaf: min(depths[boxes[0]], specs[leaf].rank) for leaf in labels}
+        depths = {leaf: min(outer, specs[leaf].rank - 2) for leaf in boxes}
+        own = depths[boxes[0]] if boxes else outer  # Less, where a clip's frames share their boxes.
+        depths |= {leaf: min(own, specs[leaf].rank - 2) for leaf in points}
+        depths |= {leaf: min(own, specs[leaf].rank) for leaf in labels}
+        leading = {leaf: _leading_axes(specs[leaf], specs[image]) for leaf in masks}
+        depths |= {leaf: min(outer, count) for leaf, count in leading.items()}
+        frames = {leaf: outer - own for leaf, count in leading.items() if count > outer}
         if depths:
-            yield image, Marks(masks, boxes, points, labels, depths, getattr(leaves, "box_format", None))
+            box_format = getattr(leaves, "box_format", None)
+            yield image, Marks(masks, boxes, points, labels, depths, frames, box_format)
             return
     for child in leaves.values() if isinstance(leaves, dict) else leaves:
         yield from _found(child, specs)
+
+
+def _leading_axes(mask: Spec, image: Spec) -> int:
+    """How many come before the height."""
+    with contextlib.suppress(ShapeError):
+        return mask.rank - 2 - has_channels(mask, image.shape[-3:-1], None)
+    return mask.rank - 2
 
 
 def _regions(mask: np.ndarray, sides: tuple[int, ...], boxes: int | None) -> np.ndarray:

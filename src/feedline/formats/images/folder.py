@@ -127,7 +127,8 @@ class ImageFolder:
                 )
 
     def _relabel(self, classes: Sequence[str]) -> None:
-        names = list(classes) if np.iterable(classes) and not isinstance(classes, str | set | dict) else []
+        is_ordered = np.iterable(classes) and not isinstance(classes, str | set | frozenset | dict)
+        names = list(classes) if is_ordered else []
         if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             advice = "Write classes=['cat', 'dog'], or classes=train.class_names."
             raise ArgumentError(f"classes must be a list of distinct names, not {classes!r:.200}.", advice)
@@ -144,8 +145,10 @@ class ImageFolder:
 
 
 def _other_splits(folder: str) -> Iterator[tuple[str, set[str]]]:
-    """The folders beside it whose names differ from its own only in naming the split, with their classes."""
+    """The folders whose paths differ from its own only in naming the split, with their classes."""
     parent, own = os.path.split(folder)
+    within = "" if _SPLIT.search(own.lower()) else own  # As in `val/images`.
+    parent, own = os.path.split(parent) if within else (parent, own)
     if not (split := _SPLIT.search(own.lower())):
         return
     with contextlib.suppress(DataError):  # Users may be allowed into a folder, but not to list those around.
@@ -154,7 +157,8 @@ def _other_splits(folder: str) -> Iterator[tuple[str, set[str]]]:
             alike = other and _SPLIT.sub("", other.string) == _SPLIT.sub("", split.string)
             if other and alike and other[1] != split[1]:
                 with contextlib.suppress(DataError):
-                    yield entry.name, {each.name for each in _entries(entry.path) if each.is_dir()}
+                    found = _entries(os.path.join(entry.path, within))
+                    yield str(Path(entry.name, within)), {each.name for each in found if each.is_dir()}
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

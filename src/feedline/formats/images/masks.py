@@ -26,6 +26,11 @@ def decode(data: bytes, out: np.ndarray) -> None:
                 "Pack each colour into a number, and look it up among those of the classes:\n"
                 "fl.lookup(fl.image.decode(x).astype('int32') @ [65536, 256, 1], [0x000000, 0x800000, ...])",
             )
+        if samples.shape[2] in (2, 4) and np.ptp(samples[..., -1]) and not np.ptp(samples[..., 0]):
+            raise DataError(
+                f"this {kind} has one shade throughout, and only its transparency varies.",
+                "If that is the mask, write fl.image.decode(x, channels=4)[..., 3].",
+            )
         out[...] = libraries.as_measured(samples[..., 0], out.shape)
 
 
@@ -41,7 +46,7 @@ def _stored(kind: str, data: bytes, image: Any) -> np.ndarray:
     )
     if bits > 8 and image.mode != "I":
         raise ValueError("Pillow reads only 8 bits of its colours")
-    samples = np.atleast_3d(image.convert("L") if image.mode == "1" else image)
+    samples = np.atleast_3d(image.convert({"1": "L", "CMYK": "RGB"}.get(image.mode, image.mode)))
     if image.mode not in ("1", "L"):
         return samples
     samples = ~samples if tags.get(libraries.PHOTOMETRIC) == 0 else samples

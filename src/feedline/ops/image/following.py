@@ -9,15 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import tree
 from feedline.core.column import Column, RaggedColumn
-from feedline.core.errors import DataError, ShapeError
+from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.spec import Spec
+from feedline.core.text import listing
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply
+from feedline.ops.image.box_formats import corners_of, formatted
 from feedline.ops.image.layout import sides_of
 from feedline.ops.image.scene import Scene, checked, each_part, follows_boxes, mask_has_channels
+from feedline.ops.numpy.padding import as_fill
 
 SLIVER = 0.001  # Of a pixel: what float32 leaves of a box that only touches the picture.
 
@@ -41,30 +45,56 @@ def followed(
         matrix: Six numbers, which may be traced.
         move_mask: Takes a mask with a channel axis, and what to fill it with.
         min_visible: If the op can cut the picture, the share of a box that must remain for it to survive.
-        mask_fill: For masks other than those of instances, which are filled with 0.
+        mask_fill: See `mask_fills`.
     """
     if not isinstance(given, Scene):
         return image
-    scene, move = checked(verb, given), [*sides_of(image), *matrix]
+    scene = checked(verb, given)
+    move = [*sides_of(scene.image), *sides_of(image), *matrix]
     if scene.boxes is not None:
         if min_visible is not None and scene.boxes.ndim != 2:
             problem = f"{verb} may drop boxes, so it takes one Scene with [n, 4], not {scene.boxes.spec}."
-            raise ShapeError(problem, "Apply it before batch.")
+            advice = "For a clip, give the boxes of all frames as [n, 4], and each one's frame as a label."
+            raise ShapeError(problem, f"Apply it before batch.\n{advice}")
         op = MoveBoxes(scene.box_format, cuts=min_visible is not None)
         needed = min_visible if op.cuts else 0
-        boxes, survived = apply(op, scene.boxes, needed, *sides_of(scene.image), *move)
+        boxes, survived = apply(op, scene.boxes, needed, *move)
         scene = scene.replace(boxes=boxes)
         scene = scene.select(survived) if op.cuts else scene
+
+    fills = iter(mask_fills(scene, mask_fill))
 
     def follow(part: str, x: Tensor) -> Tensor:
         if part == "keypoints":
             return apply(MovePoints(cuts=min_visible is not None), x, *move)
         if part != "masks":
             return x
-        fill = 0 if follows_boxes(scene, part, x) else mask_fill
+        fill = next(fills)
         return move_mask(x, fill) if mask_has_channels(scene, x) else move_mask(x[..., None], fill)[..., 0]
 
     return each_part(scene, follow).replace(image=image)
+
+
+def mask_fills(scene: Scene, given: Any) -> list[Any]:
+    """What pads each of the masks, in the order of their leaves: `given`, or 0 for those of instances.
+
+    A dict gives some of them a fill by name, and the others 0.
+    """
+    masks = {} if scene.masks is None else scene.masks
+    names = tree.names(masks)
+    if isinstance(given, dict) and (unknown := [name for name in given if name not in names]):
+        raise ArgumentError(f"mask_fill names {listing(unknown)}, but the masks are {listing(names)}.")
+    fills = []
+    for name, mask in zip(names, tree.leaves(masks), strict=True):
+        fill = given.get(name, 0) if isinstance(given, dict) else given
+        fills.append(0 if follows_boxes(scene, "masks", mask) else fill)
+        try:  # A warp would convert it, and make True of 255.
+            for each in fill if isinstance(fill, list | tuple) or np.ndim(fill) else fills[-1:]:
+                as_fill(each, mask.spec)
+        except ArgumentError as error:
+            advice = "Each of several masks may have its own: mask_fill={'classes': 255}"
+            raise ArgumentError(f"mask_fill: {error.problem}", advice) from None
+    return fills
 
 
 @dataclass(frozen=True)
@@ -89,6 +119,9 @@ class MoveBoxes(Op):
                 "Give the format that the boxes have: Scene(..., box_format='xywh')",
                 row=int(owners[wrong][0]),
             )
+        if self.cuts:  # What lies beyond the source is padding, or another picture of a mosaic.
+            first, last = (corner.clip(0, old_size[:, ::-1]) for corner in (first, last))
+        had_area = (last > first).all(axis=1)
         linear, shift = (each[owners] for each in _forwards(numbers[:, 5:]))
         ends = linear * first[:, None], linear * last[:, None]
         first, last = np.minimum(*ends).sum(axis=2) + shift, np.maximum(*ends).sum(axis=2) + shift
@@ -96,8 +129,9 @@ class MoveBoxes(Op):
         if self.cuts:
             first, last = (corner.clip(0, new_size[:, ::-1]) for corner in (first, last))
         sides = last - first
-        survived = (sides > SLIVER).all(axis=1) & ((sides + SLIVER).prod(axis=1) >= needed[:, 0] * area)
-        moved = _formatted(first, last, self.box_format, new_size).astype(given.dtype)
+        survived = had_area & (sides > SLIVER).all(axis=1)
+        survived &= (sides + SLIVER).prod(axis=1) >= needed[:, 0] * area
+        moved = formatted(first, last, self.box_format, new_size).astype(given.dtype)
         return replace(boxes, values=moved.reshape(-1)), RaggedColumn.of(survived, boxes.shapes[:, :-1])
 
 
@@ -112,30 +146,14 @@ class MovePoints(Op):
         points, numbers = points.packed(), _table(columns)
         moved = points.values.reshape(-1, points.shapes[0, -1]).copy()
         owners = np.arange(points.rows).repeat(points.sizes // moved.shape[1])
-        linear, shift = (each[owners] for each in _forwards(numbers[:, 2:]))
-        places = (linear * (moved[:, None, :2].astype(np.float64) + 0.5)).sum(axis=2) + shift
-        moved[:, :2] = places - 0.5
+        linear, shift = (each[owners] for each in _forwards(numbers[:, 4:]))
+        before = moved[:, :2].astype(np.float64) + 0.5
+        after = (linear * before[:, None]).sum(axis=2) + shift
+        moved[:, :2] = after - 0.5
         if self.cuts:
-            moved[((places < 0) | (places > numbers[owners, 1::-1])).any(axis=1), 2:] = 0
+            places, sizes = np.hstack([before, after]), numbers[owners][:, [1, 0, 3, 2]]
+            moved[~((places >= 0) & (places <= sizes)).all(axis=1), 2:] = 0
         return replace(points, values=moved.reshape(-1))
-
-
-def corners_of(boxes: np.ndarray, box_format: str, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `x, y` of each box's first and last corner, in an image of that height and width."""
-    first, second = np.split(boxes.astype(np.float64), 2, axis=1)
-    if box_format == "rel_yxyx":
-        return (first * size)[:, ::-1], (second * size)[:, ::-1]
-    if box_format == "cxcywh":
-        return first - second / 2, first + second / 2
-    return first, first + second if box_format == "xywh" else second
-
-
-def _formatted(first: np.ndarray, last: np.ndarray, box_format: str, size: np.ndarray) -> np.ndarray:
-    if box_format == "rel_yxyx":
-        return np.hstack([first[:, ::-1], last[:, ::-1]]) / np.tile(size.clip(1), 2)
-    if box_format == "cxcywh":
-        return np.hstack([(first + last) / 2, last - first])
-    return np.hstack([first, last - first if box_format == "xywh" else last])
 
 
 def _table(columns: Sequence[Column]) -> np.ndarray:

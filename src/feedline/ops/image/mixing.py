@@ -18,6 +18,7 @@ from feedline.graph.trace import apply, as_tensor, current, traced
 from feedline.ops import random
 from feedline.ops.image.layout import one_array
 from feedline.ops.image.per_image import put
+from feedline.ops.image.scene import Scene
 
 
 @traced
@@ -119,6 +120,9 @@ class Paste(Op):
 
 
 def _batches(verb: str, images: Any, labels: Any) -> tuple[Tensor, Tensor, Tensor]:
+    if isinstance(images, Scene):
+        advice = "Pass scene.image and one-hot labels. To join scenes: fl.image.mosaic"
+        raise ShapeError(f"{verb} cannot mix the marks of a Scene.", advice)
     images, labels = as_tensor(one_array(verb, images)), as_tensor(labels)
     if images.dtype.name not in ("uint8", "float32"):
         raise ShapeError(f"{verb} takes uint8 or float32 images, not {images.spec}.")

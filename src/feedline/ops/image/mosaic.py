@@ -17,7 +17,7 @@ from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, traced
 from feedline.ops import random
 from feedline.ops.common.allocation import allocated
-from feedline.ops.image.following import followed
+from feedline.ops.image.following import followed, mask_fills
 from feedline.ops.image.geometry import window_on
 from feedline.ops.image.layout import sides_of
 from feedline.ops.image.per_image import fill_amounts
@@ -60,16 +60,21 @@ def mosaic(
     if not any(isinstance(each, Scene) for each in scenes):
         return image
     if len({tree.flatten(each)[1] for each in scenes}) > 1:
-        raise ShapeError(f"the four scenes of a mosaic must have the same parts and box_format: {scenes}.")
+        found = "; ".join(
+            f"{', '.join(tree.names(each))} in {each.box_format}" if isinstance(each, Scene) else "no Scene"
+            for each in scenes
+        )
+        raise ShapeError(f"the four scenes of a mosaic must have the same parts and box_format: {found}.")
     scenes = [checked("mosaic", each) for each in scenes]
     placed = [_placed(*each, image, point) for each in zip(scenes, CORNERS, strict=True)]
+    fills = iter(mask_fills(scenes[0], mask_fill))
 
     def joined_masks(*masks: Tensor) -> Tensor:
-        before, after = masks[:4], masks[4:]
+        before, after, own_fill = masks[:4], masks[4:], next(fills)
         channels = mask_has_channels(scenes[0], before[0])
         if before[0].ndim - channels >= image.ndim:
             return np.concatenate(after)  # type: ignore[return-value]
-        pasted = _pasted([mask if channels else mask[..., None] for mask in before], sides, point, mask_fill)
+        pasted = _pasted([mask if channels else mask[..., None] for mask in before], sides, point, own_fill)
         return pasted if channels else pasted[..., 0]
 
     def joined(part: str) -> Any:

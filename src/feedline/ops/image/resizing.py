@@ -69,7 +69,7 @@ def resize_box(
         given,
         resized,
         (wide / numbers[1], 0, left, 0, tall / numbers[0], top),
-        lambda mask, _: apply(Resize("nearest", antialias=True), mask, *numbers),
+        lambda mask, _: apply(replace(op, method="nearest"), mask, *numbers),
         min_visible=0 if box else None,
     )
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from feedline.core import arguments, tree
+from feedline.core.column import Column, RaggedColumn
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, ShapeError, public
 from feedline.core.ragged import Ragged
@@ -18,10 +19,10 @@ from feedline.graph.node import Node
 from feedline.graph.sizes import Expect, as_size, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, traced
+from feedline.ops.image.box_formats import BOX_FORMATS, InUnits
 from feedline.ops.image.layout import as_image, has_channels
 
 PARTS = ("image", "masks", "boxes", "keypoints", "labels")
-BOX_FORMATS = ("xyxy", "xywh", "cxcywh", "rel_yxyx")
 
 
 class Scene(tuple[Any, ...]):
@@ -100,7 +101,7 @@ class Scene(tuple[Any, ...]):
 def of_parts(parts: dict[str, Any], box_format: str) -> Scene:
     """A scene, unchecked."""
     names = [name for name in PARTS if name == "image" or parts.get(name) is not None]
-    return _kind(box_format if "boxes" in names else "xyxy", *names)(*(_plain(parts[name]) for name in names))
+    return _kind(box_format, *names)(*(_plain(parts[name]) for name in names))
 
 
 def _plain(part: Any) -> Any:
@@ -167,6 +168,8 @@ def checked(verb: str, scene: Scene) -> Scene:
         scene = scene.replace(boxes=_coordinates("boxes", scene.boxes, (4,)))
 
     def fitted(part: str, value: Any) -> Tensor:
+        if part == "labels" and isinstance(value, list) and not value:  # NumPy would make it float64.
+            value = np.empty(0, np.int64)
         x = _coordinates(part, value, (2, 3)) if part == "keypoints" else as_tensor(value)
         if part == "masks":
             x = _covering(scene, x)
@@ -180,15 +183,20 @@ def checked(verb: str, scene: Scene) -> Scene:
 @traced
 def _built(scene: Scene, box_format: str) -> Scene:
     """The format is an argument, so that a saved state notices when it changes."""
-    return checked("Scene", scene)
+    scene = checked("Scene", scene)
+    return scene if scene.boxes is None else scene.replace(boxes=apply(InUnits(box_format), scene.boxes))
 
 
 def _coordinates(part: str, value: Any, widths: tuple[int, ...]) -> Tensor:
     x = as_tensor(value)
     if x.spec.shape == (0,):  # An empty list.
         x = as_tensor(np.empty((0, widths[0]), np.float32))
+    if x.spec.is_nested:
+        raise ShapeError(
+            f"a Scene's {part} cannot be ragged, as {x.spec} is.", "Move it before ragged_batch."
+        )
     width = x.spec.shape[-1] if x.ndim > 1 else None
-    if x.dtype.kind not in "iuf" or x.spec.is_nested or (width not in widths and not isinstance(width, Dim)):
+    if x.dtype.kind not in "iuf" or (width not in widths and not isinstance(width, Dim)):
         raise ShapeError(
             f"a Scene's {part} are rows of {' or '.join(map(str, widths))} numbers, not {x.spec}.",
             f"If they are flat: {part}.reshape(-1, {widths[0]}). Give further columns as labels.",
@@ -201,9 +209,18 @@ def _covering(scene: Scene, mask: Tensor) -> Tensor:
     if mask.ndim < 2 or mask.spec.is_bytes or mask.spec.is_nested:
         advice = "Decode it first: fl.image.decode_mask(data)" if mask.spec.is_bytes else ""
         raise ShapeError(f"a Scene's masks are numbers with a height and a width, not {mask.spec}.", advice)
-    first = mask.ndim - 2 - mask_has_channels(scene, mask)
+    channels, frames = mask_has_channels(scene, mask), scene.image.shape[:-3]
+    count = None if scene.boxes is None else scene.boxes.spec.shape[-2]
+    if channels and isinstance(count, Dim) and mask.spec.shape[-1] == count:
+        advice = "Move them there: np.moveaxis(masks, -1, 0)"
+        raise ShapeError(
+            f"a Scene's masks have their instances first, but {mask.spec} has them last.", advice
+        )
+    first = mask.ndim - 2 - channels
     sides = dict(enumerate(scene.image.shape[-3:-1], first))
-    return _sized(mask, sides, "a Scene's masks must have the height and width of its image")
+    mask = _sized(mask, sides, "a Scene's masks must have the height and width of its image")
+    purpose = "a clip's masks are [frames, height, width], or [n, frames, height, width] for instances"
+    return _sized(mask, dict(enumerate(frames[:first])), purpose) if first <= len(frames) else mask
 
 
 def _sized(x: Tensor, sizes: dict[int, Any], purpose: str) -> Tensor:
@@ -218,3 +235,12 @@ class Sized(Expect):
         """So that the size of a mask does not need its pixels."""
         sizes = dict(enumerate(map(as_tensor, Tensor(node.inputs[0]).shape[: len(node.spec.outer)])))
         return sizes | dict(zip(self.axes, map(Tensor, node.inputs[1:]), strict=True))
+
+    def run(self, x: Column, *sizes: Column) -> Column:
+        """An empty list of masks, as a table or JSON stores it, has no height or width of its own."""
+        if 0 not in self.axes and (is_empty := ~x.shapes.any(axis=1)).any():
+            x, shapes = x.ragged(), x.shapes.copy()
+            for axis, size in zip(self.axes, sizes, strict=True):
+                shapes[is_empty, axis] = size.dense().values[is_empty]
+            x = RaggedColumn(x.values, shapes, x.starts)
+        return super().run(x, *sizes)

@@ -35,7 +35,7 @@ def affine(image: Any, matrix: Any, *, method: str = "nearest", fill: Any = 0, m
         matrix: `(a, b, c, d, e, f)`, or the same as `[2, 3]`. The origin is the top left corner.
         method: `"nearest"`, for any dtype, or `"bilinear"`, for uint8 and float32.
         fill: The value beyond the image's edges: a number, or one for each channel.
-        mask_fill: The same for a scene's masks. Those of instances are filled with 0.
+        mask_fill: The same for a scene's masks, or a dict of that by name. Instances are filled with 0.
     """
     shape = as_tensor(matrix).spec.shape
     if shape not in ((6,), (2, 3)):
