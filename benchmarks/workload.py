@@ -14,7 +14,8 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 # A workload's name starts with that of its module. Modules are imported on demand, and those under
 # `workloads` import each system inside the function that uses it, so no process pays for another's.
 CORE = [
-    "cifar", "tabular", "tabular-scalars", "tokens", "photos", "photos-antialias", "photos-cached",
+    "cifar", "tabular", "tabular-scalars", "parquet", "parquet-buffered",
+    "tokens", "photos", "photos-antialias", "photos-cached",
     "cifar-batch-1", "cifar-batch-8", "writer", "speech",
     "scenes-segmentation", "scenes-detection", "clips", "pillow",
     "text", "text-cached",

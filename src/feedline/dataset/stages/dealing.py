@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.core import tree
 from feedline.core.keys import key_of
 from feedline.formats.source import Source
 from feedline.runtime.arranging import dealt
@@ -15,6 +16,7 @@ from feedline.runtime.order import permutation
 from feedline.storage.threads import side_by_side
 
 _FILES_AT_ONCE, _BLOCKS_AT_ONCE = 8, 16  # In a buffered shuffle.
+_OPEN_BYTES, _COLUMN_BYTES = 256 << 20, 2 << 20  # What all open blocks may hold, and one column of one does.
 _GROUP = 16  # Files whose tables are read together, so that the first batch does not wait for all.
 _FEW = 128  # The blocks of up to this many files are shuffled as one set.
 _FILES_FOR_A_LANE = 4  # With fewer, blocks are dealt instead.
@@ -58,8 +60,23 @@ class Deal:
             numbers = numbers[(_spread if files.has_table else permutation)(len(numbers), self._key)]
         self._groups = [numbers] if is_one_group else np.split(numbers, range(_GROUP, len(numbers), _GROUP))
         self.group = functools.lru_cache(4)(self._group)
-        at_once = 1 if self._key is None else _BLOCKS_AT_ONCE if files.has_table else _FILES_AT_ONCE
-        self.width = -(-at_once // self._lane.of) if self._lane else at_once
+
+    @property
+    def width(self) -> int:
+        """How many units are open at once."""
+        at_once = (
+            1 if self._key is None else self._blocks_at_once if self._files.has_table else _FILES_AT_ONCE
+        )
+        return -(-at_once // self._lane.of) if self._lane else at_once
+
+    @functools.cached_property
+    def _blocks_at_once(self) -> int:
+        """Fewer of a wide table's. The order follows from it, so it depends on the files alone."""
+        most = _COLUMN_BYTES * len(tree.leaves(self._files.spec))
+        if most * _BLOCKS_AT_ONCE <= _OPEN_BYTES or not len(self._groups[0]):
+            return _BLOCKS_AT_ONCE
+        size = max((block.nbytes for block in self._files.blocks(int(self._groups[0][0]), True)), default=0)
+        return min(max(_OPEN_BYTES // max(min(size, most), 1), 4), _BLOCKS_AT_ONCE)
 
     def units(self, group: int, number: int) -> Iterator[Unit]:
         """From that one on."""
@@ -96,7 +113,10 @@ class Deal:
                 own, every = self._own(len(units))
                 units = [units[each]._replace(every=every) for each in own]
             if self._key is not None:
-                units = [units[each] for each in _spread(len(units), int(key_of(self._key, group)))]
+                units = [
+                    units[each]
+                    for each in _spread(len(units), int(key_of(self._key, group)), self._blocks_at_once)
+                ]
         return [unit._replace(name=(group, number)) for number, unit in enumerate(units)]
 
     def _of_blocks(self, file: int, blocks: list[Any]) -> Iterator[Unit]:
@@ -125,9 +145,9 @@ class Deal:
         return order[[part % count]], (part // count, len(range(part % count, lanes, count)))
 
 
-def _spread(count: int, key: int) -> np.ndarray:
+def _spread(count: int, key: int, at_once: int = _BLOCKS_AT_ONCE) -> np.ndarray:
     """A random order in which the units that are open together come from all over: data may be sorted."""
-    strata = np.arange(count) * min(count, _BLOCKS_AT_ONCE) // max(count, 1)
+    strata = np.arange(count) * min(count, at_once) // max(count, 1)
     order = permutation(count, key)
     by_stratum = order[strata[order].argsort(kind="stable")]
     turns = np.arange(count) - strata.searchsorted(strata)

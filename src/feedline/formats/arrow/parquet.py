@@ -20,6 +20,8 @@ from feedline.storage.file import File
 
 _MAGIC = b"PAR1"
 _PIECE = 3 << 20  # Bytes that are decoded at a time.
+# The reader holds a page of each column anyway. So a wide table's are decoded whole, which may free it.
+_PAGE, _WIDEST = 1 << 20, 64 << 20
 _CAUTIOUS = 256  # Rows of strings or lists to start with. Through a dictionary they may be of any size.
 _BUFFER = 256 << 10  # Bytes that are read at a time, of each column.
 _FOOTERS = 32 << 20  # Bytes of them that are kept.
@@ -80,6 +82,8 @@ class Parquet(Tabular):
                 yield self.schema.columns(arrays, len(batch), names)
                 done += len(batch)
         except ARROW_ERRORS as cause:
+            if isinstance(cause, MemoryError) or getattr(cause, "errno", None):
+                raise
             blamed = next((name for name in names if self._fails(file, footer, block, name, done)), None)
             problem = f"the row group is damaged: {faults.reason(cause)}."
             raise DataError(problem, faults.RECOVER, feature=blamed) from cause
@@ -144,20 +148,19 @@ def _batches(
     ]
     ranges = [(start, each.total_compressed_size) for start, each in zip(starts, chunks, strict=True)]
     size = sum(max(each.total_uncompressed_size, 4 * each.num_values) for each in chunks)
-    rows = 1 + _PIECE * group.num_rows // max(size, group.num_rows, 1)
+    piece = max(_PIECE, min(_PAGE * len(chunks), _WIDEST))
+    rows = 1 + piece * group.num_rows // max(size, group.num_rows, 1)
     is_fixed = all(
         each.physical_type != "BYTE_ARRAY" and each.num_values == group.num_rows for each in chunks
     )
-    with file.open(ranges if ahead else ()) as opened:
+    with pa.OSFile(file.local()) if file.is_plain_local else file.open(ranges * ahead) as opened:
         options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
         reader = pq.ParquetFile(opened, metadata=footer.metadata, **options).reader
         for batch in reader.iter_batches(
             rows if is_fixed else min(rows, _CAUTIOUS), [number], columns, False
         ):
             yield batch
-            reader.set_batch_size(
-                1 + _PIECE * len(batch) // max(batch.get_total_buffer_size(), len(batch), 1)
-            )
+            reader.set_batch_size(1 + piece * len(batch) // max(batch.get_total_buffer_size(), len(batch), 1))
 
 
 def _sample(batches: Iterator[Any]) -> Iterator[Any]:
