@@ -23,6 +23,7 @@ nav:
       - faults.md
       - formats.md
       - limits.md
+      - tfrecords.md
   - Design:
       - performance.md
       - architecture.md

@@ -109,6 +109,7 @@ def test_dialects_of_csv(text, options, saved):
     ("text", "words"),
     [
         (CSV.replace("n\n", "n\n,cm,count\n"), "looks like units.*skip_first=1"),
+        (CSV.replace("n\n", "n\n,-,\n"), "looks like units"),
         (CSV + "Total,-0.5,21\n", "record 2.*skip_last=1"),
         (CSV + CSV, "header is repeated"),
         (f"Our survey\n{CSV}", "header has 1 cell, but this row has 3.*header=LINE"),

@@ -192,6 +192,9 @@ def _refuse_units(first: dict[str, str], samples: dict[str, Sample], path: str) 
         if (counts := samples[name].counts)["text"] <= sum(counts[k] for k in ("integer", "long", "real")) > 0
     ]
     words = [cell for cell in numeric if not is_missing(cell)]
+    filled = [cell for cell in map(str.strip, first.values()) if cell]
+    if numeric and all(re.fullmatch(r"[-–%]|\(\D*\)|\[\D*\]", cell) for cell in filled) and len(first) > 1:
+        words = filled  # Nothing but signs for "no unit".
     if words and not any(map(is_number, words)):
         raise DataError(
             f"the first row looks like units or a second header: it has {shown(words[0])} above numbers.",
