@@ -134,7 +134,6 @@ def cpu_features() -> frozenset[str]:
 @functools.cache
 def _compiler_lock() -> Any:
     """Numba's own lock. A fork waits for it, or the child would find it held by a thread that is gone."""
-    import filelock  # noqa: F401  Its own hooks for a fork must be registered before ours.
     from numba import config
 
     if config.DISABLE_JIT:

@@ -40,7 +40,8 @@ class ReadAhead(Generic[T]):
             ahead = max(ahead, width)  # Units that start together end together.
             _fetching.add(self)
         self._read, self._units, self._first, self._ahead = read, units, width + ahead, ahead + 1
-        self._room, self._fetching, self._width, self._least = room, fetching, width, self._ahead
+        self._fetching, self._width, self._least = fetching, width, self._ahead
+        self._room = self._own_room = room
         self._ended = self._bytes = 0
         self._stop = threading.Event()
         self._waiting: collections.deque[tuple[T, _Reader]] = collections.deque()
@@ -70,8 +71,18 @@ class ReadAhead(Generic[T]):
         for reader in running - {threading.current_thread()}:  # The collector may run on any thread.
             reader.join(max(deadline - time.monotonic(), 0))
 
+    def _share(self) -> int:
+        return self._fetching // max(len(_fetching), 1)
+
     def _allowance(self) -> int:
-        return self._fetching // max(len(_fetching), 1) // (self._width + self._ahead - 1)
+        return self._share() // (self._width + self._ahead - 1)
+
+    def _widen(self) -> None:
+        """Units that fit whole have nothing on its way while they wait, so they get that room too."""
+        whole = self._own_room + self._share() // 2
+        fitting = whole * self._ended // (self._bytes + 1) - self._width
+        self._room = whole if fitting >= self._least else self._own_room
+        self._ahead = max(min(self._least + 2 * self._ended, fitting, _MOST_AHEAD), self._least)
 
     def _pieces(self, reader: "_Reader") -> Iterator[Piece]:
         while (item := reader.take()) is not None:
@@ -82,8 +93,7 @@ class ReadAhead(Generic[T]):
         self._running.discard(reader)
         if self._fetching:
             self._ended += 1
-            fitting = self._room * self._ended // (self._bytes + 1)
-            self._ahead = max(min(self._least + 2 * self._ended, fitting, _MOST_AHEAD), self._least)
+            self._widen()
         if self._stop.is_set():
             raise Stopped  # It must not pass for the unit's end.
 

@@ -81,6 +81,8 @@ class Table:
     @classmethod
     def of_entries(cls, entries: np.ndarray) -> "Table":
         """The table of records that lie back to back, and whose place is their offset."""
+        if len(entries) and (size := int(ends(entries)[-1])) <= _SMALLEST:  # There may be very many such.
+            return cls([Block(len(entries), size, 0, 0)], entries)
         edges = np.append(0, ends(entries))
         cuts = edges.searchsorted(np.arange(0, edges[-1], block_size(edges[-1])))
         firsts = np.unique(np.append(cuts, len(entries)))
