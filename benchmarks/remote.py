@@ -6,8 +6,10 @@ Each rate is that of a whole epoch, the first batch included.
 
 import argparse
 import asyncio
+import io
 import multiprocessing
 import socket
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -19,7 +21,7 @@ from aiohttp import web
 
 import feedline as fl
 
-LATENCY, ROW, ROUNDS = 0.05, 4096, 2
+LATENCY, ROW = 0.05, 4096
 ORDERS = {"in order": lambda ds: ds, "shuffle(buffer)": lambda ds: ds.shuffle(4096)}
 
 
@@ -45,6 +47,14 @@ def parquet(path, rows):
     return fl.read_parquet
 
 
+def webdataset(path, rows):
+    with tarfile.open(path, "w") as out:
+        for number, row in enumerate(rows):
+            (member := tarfile.TarInfo(f"{number}.bin")).size = len(row)
+            out.addfile(member, io.BytesIO(row))
+    return fl.read_webdataset
+
+
 def epoch(ds):
     start = time.perf_counter()
     for _ in ds.batch(256):
@@ -53,11 +63,12 @@ def epoch(ds):
 
 
 def main():
-    formats = {write.__name__: write for write in (tfrecord, parquet)}
+    formats = {write.__name__: write for write in (tfrecord, parquet, webdataset)}
     parser = argparse.ArgumentParser("python -m benchmarks.remote", description=__doc__)
     parser.add_argument("formats", nargs="*", default=formats, help=", ".join(formats))
     parser.add_argument("--megabytes", type=int, default=2048, help="of an epoch")
     parser.add_argument("--shards", type=int, nargs="+", default=[128, 4], help="their sizes, in MB")
+    parser.add_argument("--rounds", type=int, default=2, help="the best counts")
     args, forking = parser.parse_args(), multiprocessing.get_context("fork")
     latency, sent = forking.Value("d"), forking.Value("q")
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
@@ -72,10 +83,10 @@ def main():
                 for order, arrange in ORDERS.items():
                     epoch(arrange(read(urls[:1])))  # Loads the kernels.
                     rates, sent.value = {0.0: 0.0, LATENCY: 0.0}, 0
-                    for latency.value in [*rates] * ROUNDS:
+                    for latency.value in [*rates] * args.rounds:
                         rate = stored / 1e6 / epoch(arrange(read(urls)))
                         rates[latency.value] = max(rates[latency.value], rate)
-                    (near, far), fetched = rates.values(), sent.value / stored / (2 * ROUNDS)
+                    (near, far), fetched = rates.values(), sent.value / stored / (2 * args.rounds)
                     label = f"{name}, {size} MB shards, {order}"
                     print(f"{label:42}{near:8.0f}{far:10.0f}{1 - far / near:6.0%}{fetched:8.2f}x", flush=True)
 

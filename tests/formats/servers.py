@@ -6,7 +6,7 @@ import json
 import re
 import threading
 import zlib
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -126,6 +126,34 @@ class Hub(Web):
         data = self.files.get(name, b"")
         kind = "file" if name in self.files else "directory"
         return {"type": kind, "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+
+
+class Google(Web):
+    """Google Cloud Storage's JSON API, with the one bucket `b`."""
+
+    def put(self, name, data):
+        self.files[name] = data
+        return f"gs://b/{name}"
+
+    @property
+    def options(self):
+        return {"endpoint_url": self.url, "token": "anon", "project": "p"}
+
+    def answer(self, request):
+        path, _, query = request.path.partition("?")
+        name, asked = unquote(path.partition("/b/b/o/")[2]), dict(parse_qsl(query))
+        if path.endswith("/b/b/o"):
+            prefix = asked.get("prefix", "")
+            return _json({"items": [self.entry(each) for each in self.files if each.startswith(prefix)]})
+        entry = self.entry(name) if name in self.files else None
+        if not entry or asked.get("generation") not in (None, entry["generation"]):
+            return 404, {}, b""
+        return self.serve(request, self.files[name]) if asked.get("alt") == "media" else _json(entry)
+
+    def entry(self, name):
+        data = self.files[name]
+        facts = {"size": str(len(data)), "generation": str(zlib.crc32(data))}
+        return {"kind": "storage#object", "bucket": "b", "name": name, **facts}
 
 
 def _with_parents(name):

@@ -1,4 +1,4 @@
-"""The splits of a dataset that is laid out as on the Hugging Face Hub: by its card, or by its files' names."""
+"""The splits of a dataset laid out as on the Hugging Face Hub: by its card, or by its files' names."""
 
 import collections
 import os

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from tests.formats.servers import Hub
+from tests.formats.servers import Google, Hub
 
 
 @pytest.fixture(autouse=True)
@@ -10,17 +10,34 @@ def _own_cache(cache):
     pass
 
 
+@pytest.fixture(autouse=True)
+def _only_loopback(monkeypatch):
+    """A client that overlooks its endpoint fails here, and reaches nobody."""
+
+    def look_up(host, *args, plain=socket.getaddrinfo, **options):
+        assert host == "127.0.0.1"
+        return plain(host, *args, **options)
+
+    def connect(self, address, plain=socket.socket.connect):
+        assert address[0] == "127.0.0.1"
+        return plain(self, address)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    monkeypatch.setattr(socket.socket, "connect", connect)
+
+
 @pytest.fixture
 def hub(monkeypatch):
-    """The Hub's library can reach this server, and no other."""
     constants = pytest.importorskip("huggingface_hub.constants")
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-
-    def connect(address, *args, plain=socket.create_connection, **options):
-        assert address == server.server_address
-        return plain(address, *args, **options)
-
     with Hub() as server:
-        monkeypatch.setattr(socket, "create_connection", connect)
+        yield server
+
+
+@pytest.fixture
+def google(monkeypatch):
+    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # That speaks gRPC.
+    pytest.importorskip("gcsfs")
+    with Google() as server:
         yield server

@@ -1,6 +1,7 @@
-"""Stores with a host and a login, the Hub, and forked workers."""
+"""Stores with a host and a login, the Hub, Google's buckets, and forked workers."""
 
 import multiprocessing
+import re
 import threading
 
 import pytest
@@ -49,29 +50,37 @@ def test_a_listing_keeps_the_host_the_port_and_the_login(ftp, tmp_path):
         assert "sesame" not in str(caught.value)
 
 
-def test_the_hub_is_listed_once_and_its_files_are_copied_once(hub):
-    hub.put("data/a b.tfrecord", framed(MANY))
-    folder = hub.put("data/b.tfrecord", framed([b"x"])).rpartition("/")[0]
-    ds = fl.read_records(folder, storage_options=hub.options)
-    hub.seen.clear()
-    assert list(iter(ds)) == [*MANY, b"x"] and not any("/api/" in path for path in hub.seen)
+@pytest.fixture(params=["hub", "google"])
+def store(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_folder_is_listed_once_and_its_files_are_copied_once(store):
+    def downloads():
+        return [bool(re.search("/resolve/|/cdn/|alt=media", path)) for path in store.seen]
+
+    store.put("data/a b.tfrecord", framed(MANY))
+    folder = store.put("data/b.tfrecord", framed([b"x"])).rpartition("/")[0]
+    ds = fl.read_records(folder, storage_options=store.options)
+    store.seen.clear()
+    assert list(iter(ds)) == [*MANY, b"x"] and all(downloads())
     assert ds[800] == b"x" and ds[0] == MANY[0]
-    hub.seen.clear()
-    assert fl.read_records(f"{folder}/*.tfrecord", storage_options=hub.options)[5] == MANY[5]
-    assert all("/api/" in path for path in hub.seen)
+    store.seen.clear()
+    assert fl.read_records(f"{folder}/*.tfrecord", storage_options=store.options)[5] == MANY[5]
+    assert not any(downloads())
 
 
-def test_a_new_commit_on_the_hub_is_noticed(hub):
-    ds = fl.read_records(url := hub.put("a", framed([b"old"])), storage_options=hub.options)
+def test_a_new_version_is_noticed(store):
+    ds = fl.read_records(url := store.put("a", framed([b"old"])), storage_options=store.options)
     assert ds[0] == b"old"
-    hub.put("a", framed([b"new"]))
+    store.put("a", framed([b"new"]))
     with pytest.raises(fl.ChangedError):
         list(iter(ds))
-    assert fl.read_records(url, storage_options=hub.options)[0] == b"new"
+    assert fl.read_records(url, storage_options=store.options)[0] == b"new"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("kind", ["web", "hub"])
+@pytest.mark.parametrize("kind", ["web", "hub", "google"])
 def test_a_forked_worker_makes_its_own_connections(request, kind):
     server = request.getfixturevalue(kind)
     ds = fl.read_records(server.put("a", framed(MANY)), storage_options=getattr(server, "options", None))

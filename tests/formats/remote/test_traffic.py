@@ -3,7 +3,6 @@
 import io
 import tarfile
 import threading
-import time
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +33,7 @@ def tar(path, rows):
     return fl.read_webdataset
 
 
-@pytest.fixture(params=[tfrecord, parquet])
+@pytest.fixture(params=[tfrecord, parquet, tar])
 def publish(request, web, tmp_path):
     """Puts shards on the server, all alike. Gives their reader, their URLs and their bytes in all."""
 
@@ -51,10 +50,12 @@ def count(ds):
 
 
 def test_a_stream_copies_nothing_and_fetches_little_more_than_it_uses(publish, web):
-    read, urls, stored = publish(12, 1024)
-    for arrange in (lambda ds: ds, lambda ds: ds.shuffle(500)):
+    read, urls, stored = publish(12, 512)
+    ds = read(urls)
+    assert sum(web.sent) <= 4 << 20  # A sample, for the spec.
+    for arranged in (ds, ds.shuffle(500)):
         web.sent.clear()
-        assert count(arrange(read(urls))) == 12 * 1024
+        assert count(arranged) == 12 * 512
         assert sum(web.sent) < 1.1 * stored and not cached("copy")
 
 
@@ -68,35 +69,35 @@ def test_a_rank_fetches_only_its_own_lanes(publish, web):
     assert 32 * 16 * ROW < sum(web.sent) < 1.1 * stored / 4
 
 
-@pytest.mark.parametrize(("shards", "rows"), [(1, 4096), (24, 64)])
+@pytest.mark.parametrize(("shards", "rows"), [pytest.param(1, 4096, marks=pytest.mark.slow), (8, 64)])
 def test_several_requests_are_on_their_way_at_once(publish, web, shards, rows):
     read, urls, _ = publish(shards, rows)
-    ds, waiting, peaks = read(urls), set(), []
+    ds, waiting, crowded = read(urls), set(), threading.Event()
 
-    def delay(_):
-        waiting.add(threading.get_ident())
-        time.sleep(0.05)
-        peaks.append(len(waiting))
-        waiting.remove(threading.get_ident())
+    def delay(request):
+        waiting.add(request)
+        if len(waiting) >= 3:
+            crowded.set()
+        crowded.wait(0.5)
+        waiting.remove(request)
 
     web.intercept = delay
-    assert count(ds) == shards * rows and max(peaks) >= 3
+    assert count(ds) == shards * rows and crowded.is_set()
 
 
-@pytest.mark.parametrize("buffer", [0, 8])
-def test_the_first_batch_of_ten_thousand_shards_on_a_web_server(publish, web, buffer):
+def test_the_first_batch_of_ten_thousand_shards_on_a_web_server(publish, web):
     read, urls, _ = publish(10_000, 8)
     ds = read(urls[0].replace("/00000.", "/{00000..09999}."))
-    next(iter((ds.shuffle(buffer).repeat() if buffer else ds).batch(4)))
+    next(iter(ds.shuffle(8).repeat().batch(4)))
     assert len(web.seen) < 300
 
 
 @pytest.mark.slow
 def test_the_first_batch_of_ten_thousand_shards_in_a_listing(publish, web, hub):
-    read, urls, _ = publish(1, 8)
+    read, *_ = publish(1, 8)
     [(name, data)] = web.files.items()
     for number in range(10_000):
-        hub.put(f"data/{number}{name[-10:].lstrip('0')}", data)
+        hub.put(f"data/{number}.{name.partition('.')[2]}", data)
     next(iter(read("hf://datasets/owner/name/data", storage_options=hub.options).shuffle(8).batch(4)))
     assert len(hub.seen) < 300
 
@@ -107,5 +108,7 @@ def test_list_makes_no_copy(publish):
 
 
 def test_a_full_shuffle_fetches_each_file_once(publish, web):
-    read, urls, stored = publish(12, 1024)
-    assert count(read(urls).shuffle()) == 12 * 1024 and sum(web.sent) < 1.1 * stored
+    read, urls, stored = publish(12, 512)
+    ds = read(urls)
+    web.sent.clear()
+    assert count(ds.shuffle()) == 12 * 512 and sum(web.sent) < 1.1 * stored

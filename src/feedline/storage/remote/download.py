@@ -20,8 +20,8 @@ Options = Mapping[str, Any]
 
 
 def request_size(ahead: int) -> int:
-    """For a reader that may hold `ahead` bytes: one range can be used while three are on their way."""
-    return min(max(ahead // 4, _SMALLEST), _LARGEST)
+    """For a reader that may hold `ahead` bytes: one range can be used while others are on their way."""
+    return min(max(ahead // 4, min(ahead // 2, _FIRST), _SMALLEST), _LARGEST)
 
 
 def fetched(
