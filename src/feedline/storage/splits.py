@@ -64,7 +64,7 @@ def _declared(config: dict[str, Any], names: list[str]) -> Named:
     folder = os.path.normpath(config.get("data_dir") or ".")
     prefix = "" if folder == "." else f"{folder}/"
     inside = [name[len(prefix) :] for name in names if name.startswith(prefix)]
-    patterns = collections.defaultdict(list)
+    patterns: Named = collections.defaultdict(list)
     for each in _listed(config.get("data_files") or []):
         split, paths = ("train", each) if isinstance(each, str) else (each["split"], each["path"])
         patterns[split] += _listed(paths)

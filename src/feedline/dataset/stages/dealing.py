@@ -13,7 +13,7 @@ from feedline.formats.source import Source
 from feedline.runtime.arranging import dealt
 from feedline.runtime.demand import Demand
 from feedline.runtime.order import permutation
-from feedline.storage.threads import side_by_side
+from feedline.storage.threads import side_by_side, started
 
 _FILES_AT_ONCE, _BLOCKS_AT_ONCE = 8, 16  # In a buffered shuffle.
 _OPEN_BYTES, _COLUMN_BYTES = 256 << 20, 2 << 20  # What all open blocks may hold, and one column of one does.
@@ -81,7 +81,10 @@ class Deal:
     def units(self, group: int, number: int) -> Iterator[Unit]:
         """From that one on."""
         for each in range(group, len(self._groups)):
-            yield from self.group(each)[number if each == group else 0 :]
+            units = self.group(each)[number if each == group else 0 :]
+            if self.is_remote and each + 1 < len(self._groups):  # Its tables come while these are read.
+                started(self.group, each + 1)
+            yield from units
 
     def cursor_at(self, row: int) -> dict[str, Any]:
         """For all the records in order: a cursor at that one, or at the end."""
@@ -103,7 +106,7 @@ class Deal:
         if not self._files.has_table:
             units = [Unit(file, every=self._every) for file in numbers]
         else:  # A damaged table is raised in its turn, when its file is read.
-            tables = side_by_side(lambda file, cancel: self._files.blocks(file, True), numbers)
+            tables = side_by_side(lambda file, cancel: self._files.blocks(file, True), numbers, _GROUP)
             units = [
                 unit
                 for file, blocks in zip(numbers, tables, strict=True)
