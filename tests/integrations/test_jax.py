@@ -95,7 +95,7 @@ def test_two_processes_of_two_devices(jax):
     assert all(each.endswith("checked\n") for each in printed)
 
 
-def test_bfloat16_arrives_as_jaxs_own():
+def test_bfloat16_arrives_as_jaxs_own(jax):
     values = np.linspace(-3, 3, 12, dtype="float32").reshape(4, 3)
     batch = next(iter(fl.from_arrays(values).map(lambda x: x.astype("bfloat16")).batch(4).to_jax()))
     assert batch.dtype == jax.numpy.bfloat16 and (batch == jax.numpy.asarray(values, "bfloat16")).all()

@@ -175,5 +175,6 @@ np.asfortranarray(img) | np.isscalar(f) | np.isscalar(ts) | np.hstack([lab, ts],
 np.piecewise(ts, [ts < 0], [np.negative, 1]) | np.polyadd(v, ts) | np.polysub(v, ts)
 np.frombuffer(ts.tobytes(), 'uint8') | lab.byteswap() | np.round(ts, i) | np.around(ts, i) | la.outer(v, ts)
 np.roots(np.array([1.0, -2.0])) * f | sum(ts[k] for k in np.arange(3)) | np.where([i > 1, True], 1, 2)
+img.transpose(np.array([2, 0, 1])) | fl.lookup(lab, np.arange(5)[::-1]) | np.pad(lab, np.array([1, 2]))
 """
 LINES = [line for text in (STATISTICS, SIGNALS, LINEAR, ARRANGING, MAKING) for line in lines(text)]

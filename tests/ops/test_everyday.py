@@ -11,6 +11,7 @@ import feedline.numpy as fnp
 from feedline.core import tree
 from feedline.core.elements import to_columns
 from feedline.graph.dispatch import BY_NUMPY
+from feedline.ops.numpy.table.running import ByNumpy
 from tests.ops.everyday import LINES, SPEC, STATIC, element, function_of
 from tests.ops.mapping import guard_error, mapped, ragged, spec_of
 
@@ -129,6 +130,24 @@ def test_empty_rows_give_what_numpy_gives():
     rows = ragged("float32", [0, 3, 0])
     with warnings.catch_warnings(action="ignore"):
         assert_equal(tuple(mapped(fn, "float32[n]", rows)), tuple(map(fn, rows)))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        np.median,
+        lambda x: np.percentile(x, [5, 95], axis=1),
+        lambda x: np.nanstd(x, (0, 2), keepdims=True),
+        lambda x: np.add.reduce(x, 1),
+        lambda x: np.argpartition(x, 2, axis=1),
+        lambda x: np.cross(x, x[::-1]),
+        lambda x: np.linalg.svd(x, full_matrices=False)[1],
+    ],
+)
+def test_one_call_serves_a_column_and_gives_each_rows_own_bits(fn, monkeypatch):
+    monkeypatch.delattr(ByNumpy, "_by_row")
+    rows = np.random.default_rng(0).normal(size=(5, 4, 3001, 3)).astype("float32")
+    assert_equal(fl.from_arrays(rows).map(fn).batch(5).first(), np.stack([fn(x) for x in rows]))
 
 
 def test_a_long_axis_is_not_computed_when_built():

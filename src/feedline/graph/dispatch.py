@@ -105,7 +105,7 @@ def instances(kind: Any, values: Any) -> Iterator[Any]:
     elif isinstance(values, slice):
         yield from instances(kind, (values.start, values.stop, values.step))
     elif isinstance(values, dict):
-        yield from instances(kind, list(values.values()))
+        yield from instances(kind, tuple(values.values()))
     elif isinstance(values, list | tuple) and not is_plain(values):
         for each in values:
             yield from instances(kind, each)

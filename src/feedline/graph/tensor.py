@@ -98,7 +98,7 @@ class Tensor(Operand):
 
     @public
     def transpose(self, *axes: Any) -> "Tensor":
-        return IMPLEMENTATIONS[np.transpose](self, None if axes in ((), (None,)) else _one_tuple(axes))
+        return IMPLEMENTATIONS[np.transpose](self, None if not axes or axes[0] is None else _one_tuple(axes))
 
     @public
     def astype(self, dtype: Any, copy: bool = True, *, casting: Any = "unsafe") -> "Tensor":

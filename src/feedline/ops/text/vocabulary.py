@@ -17,6 +17,7 @@ from feedline.core.text import counted
 from feedline.core.values import as_value, strings_column
 from feedline.graph.node import Node
 from feedline.graph.op import Op
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, traced
 from feedline.ops.text.farmhash import fingerprint
 from feedline.ops.text.keys import Strings, as_keys, flat, own_values
@@ -38,7 +39,7 @@ def lookup(x: Any, vocabulary: Sequence[Any] | Mapping[Any, Any] | np.ndarray, d
             `len(vocabulary) + fl.hash_bucket(x, 10)`. Without one, an unknown key is a `DataError`.
     """
     x = as_keys(x, "lookup")
-    keys = _listed(vocabulary)
+    keys = _listed(vocabulary.known() if isinstance(vocabulary, Tensor) else vocabulary)
     table = Table.of(keys, x.spec)
     found = position = apply(Find(table, _summary(keys) if default is None else None), x)
     if isinstance(vocabulary, Mapping):

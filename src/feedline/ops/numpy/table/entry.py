@@ -90,13 +90,17 @@ def along(rule: Rule, call: Call, inputs: list[Tensor], *, all_axes: bool = Fals
     bound.apply_defaults()
     given, x = bound.arguments, inputs[0]
     key = "axes" if "axes" in given else "axis"
-    others = [value for name, value in given.items() if name not in ("a", "q", key)]
-    has_options = "dtype" in call.kwargs or any(
-        True for _ in instances(np.ndarray | list | type | str, given.get("_"))
-    )
-    if len(inputs) > 1 or not isinstance(given["a"], Gap) or not x.ndim or x.spec.is_bytes or has_options:
+    others = tuple(value for name, value in given.items() if name not in ("a", "q", key))
+    if (
+        len(inputs) > 1
+        or not isinstance(given["a"], Gap)
+        or not x.ndim
+        or (given[key] is None and not all_axes)
+    ):
         return None
-    if any(True for _ in instances(np.ndarray | list, others)) or (given[key] is None and not all_axes):
+    # An array might not line up with the rows, and a cast splits a sum at its buffer's edges.
+    casts = "dtype" in call.kwargs or any(isinstance(arg, str) for arg in call.args)
+    if casts or list(instances(np.ndarray | list | type | np.dtype, others)):
         return None
     axes = tuple(
         axis - x.ndim for axis in (range(x.ndim) if given[key] is None else as_axes(given[key], x.spec))

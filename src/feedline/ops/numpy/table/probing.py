@@ -24,7 +24,7 @@ def probe(name: str, call: Call, inputs: Sequence[Tensor]) -> tuple[Any, list[An
     """The result for the first stand-ins that NumPy takes, and those. Raises its error if it takes none."""
     errors = []
     for sizes, fill in itertools.product(_sizes_to_try(call, inputs), _FILLS):
-        values = [_stand_in(x, sizes, fill) for x in inputs]
+        values = [_stand_in(x, sizes, fill, place) for place, x in enumerate(inputs)]
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), tracing(None):
                 return call(values), values
@@ -63,11 +63,12 @@ def _numbers(call: Call) -> Iterator[int]:
         yield from (size for size in (*array.shape, max(whole, default=0) + 1) if size <= 1 << 20)
 
 
-def _stand_in(x: Tensor, sizes: dict[Size, int], fill: str) -> Any:
+def _stand_in(x: Tensor, sizes: dict[Size, int], fill: str, place: int) -> Any:
+    """The identity's kin are a rising vector, and scalars that rise with their `place`: sizes come last."""
     shape: Any = [sizes.get(size, size) for size in x.spec.shape]
     if x.spec.is_bytes:
         return np.full(shape, b"a", object)[()]
     array = np.full(shape, fill == "ones", x.dtype)
     if fill == "identity":
-        array[...] = np.eye(*shape[-2:]) if x.ndim > 1 else np.arange(shape[0]) if x.ndim else 3
+        array[...] = np.eye(*shape[-2:]) if x.ndim > 1 else np.arange(shape[0]) if x.ndim else 3 + place
     return array.item() if x.weak else read_only(array)[()]
