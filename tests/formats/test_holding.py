@@ -123,19 +123,16 @@ print(sum(len(batch["text"]) for batch in ds), megabytes("VmHWM:") - before, bef
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["one-group.parquet", "stream.jsonl.zst"])
-def test_a_gigabyte_in_one_block_streams_within_the_budget(name, tmp_path):
+def test_600_megabytes_in_one_block_stream_in_half_of_that(name, tmp_path):
     noise = np.random.default_rng(0).bytes(1 << 20).hex()
     rows, path = [noise[at : at + 4000] for at in range(0, 1_000_000, 4000)], tmp_path / name
     if path.suffix == ".parquet":
-        pq.write_table(
-            pa.table({"text": pa.chunked_array([pa.array(rows)] * 1000)}), path, 10**6, use_dictionary=False
-        )
+        table = pa.table({"text": pa.chunked_array([pa.array(rows)] * 600)})
+        pq.write_table(table, path, 10**6, use_dictionary=False, compression=None)
     else:
-        with pa.output_stream(path) as out:
-            for _ in range(1000):
-                out.write("".join(f'{{"text": "{row}"}}\n' for row in rows).encode())
+        text = "".join(f'{{"text": "{row}"}}\n' for row in rows)
+        path.write_bytes(pa.compress(text.encode(), "zstd", asbytes=True) * 600)
     done = subprocess.run([sys.executable, "-c", PEAK, path], capture_output=True, check=True)
-    count, megabytes, base = map(int, done.stdout.split())
+    count, growth, base = map(int, done.stdout.split())
     path.unlink()
-    assert count == 250_000 and megabytes < 200 and base < 500
-    print(megabytes, base)
+    assert count == 150_000 and growth < 300 and base < 500

@@ -127,6 +127,13 @@ def test_a_column_that_only_an_unsampled_file_has_is_not_lost(tmp_path):
     assert column(fl.read(tmp_path, {"late": fl.Feature("int64[]", default=0)}), "late")[:3] == [0, 7, 0]
 
 
+def test_gaps_are_found_where_the_footer_does_not_tell(tmp_path):
+    table = pa.table({"n": [1, 2, 3, 4, 5, None], "x": [[], [1], [], [3], [None], None]})
+    pq.write_table(table, tmp_path / "bare.parquet", 2, write_statistics=False)
+    ds = fl.read(tmp_path)
+    assert column(ds, "n")[4:] == [[5], []] and column(ds)[3:] == [[[3]], [[]], []]
+
+
 def test_hugging_face_features_give_bytes_and_class_names(opened):
     features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": ["cat", "dog"]}}
     table = pa.table({"image": [{"bytes": b"PNG", "path": "a.png"}], "label": [1]})

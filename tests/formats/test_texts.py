@@ -111,6 +111,7 @@ def test_dialects_of_csv(text, options, saved):
         (CSV.replace("n\n", "n\n,cm,count\n"), "looks like units.*skip_first=1"),
         (CSV.replace("n\n", "n\n,-,\n"), "looks like units"),
         (CSV + "Total,-0.5,21\n", "record 2.*skip_last=1"),
+        (b"PK\3\4\x14\0", "a zip file or a workbook, and not text"),
         (CSV + CSV, "header is repeated"),
         (f"Our survey\n{CSV}", "header has 1 cell, but this row has 3.*header=LINE"),
         ("1,2\n3,4\n", "looks like data.*header=0"),

@@ -23,6 +23,7 @@ _PIECE = 3 << 20  # Bytes that are decoded at a time.
 # The reader holds a page of each column anyway. So a wide table's are decoded whole, which may free it.
 _PAGE, _WIDEST = 1 << 20, 64 << 20
 _CAUTIOUS = 256  # Rows of strings or lists to start with. Through a dictionary they may be of any size.
+_SAMPLE = 4 << 20  # Bytes of a local file in which to look for missing values. Of a remote one, a batch.
 _BUFFER = 256 << 10  # Bytes that are read at a time, of each column.
 _FOOTERS = 32 << 20  # Bytes of them that are kept.
 
@@ -43,28 +44,29 @@ class Parquet(Tabular):
         metadata, schema, leaves, _ = footer = self._footer(file)
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         missing: set[Path] = set()
-        doubts: dict[str, int] = {}  # For each such column, a row group that may tell.
+        doubts: dict[int, set[str]] = {}  # By row group: the columns of which only the values can tell.
         for column, (path, in_list) in enumerate(leaves):
             is_optional = metadata.schema.column(column).max_definition_level > 0
             for number, group in enumerate(
                 groups if is_optional and is_asked(path[:1], self.features) else ()
             ):
                 known = group.column(column).statistics
-                if (count := known.null_count if known and known.has_null_count else None) != 0:
-                    if in_list or not count:
-                        doubts.setdefault(path[0], number)
-                    else:
-                        missing.add(path)
+                count = known.null_count if known and known.has_null_count else None
+                if count and not in_list:
+                    missing.add(path)
                     break
+                if count != 0:
+                    doubts.setdefault(number, set()).add(path[0])
         flags = (path in missing and not each.num_fields for each, path, _ in nodes(pa.struct(list(schema))))
-        kind = kind_of(schema, list(flags)[1:])
-        if doubts:
-            columns = [number for number, (path, _) in enumerate(leaves) if path[0] in doubts]
-            for group in sorted(set(doubts.values()))[:2]:
-                for batch in _sample(_batches(file, footer, group, columns, ahead=False)):
-                    seen = dict(zip(batch.schema.names, batch.columns, strict=True))
-                    arrays = [seen.get(field.name, pa.nulls(0, field.type)) for field in schema]
-                    kind = kind.merged(kind_of(schema, (flag for each in arrays for flag in gaps(each))))
+        kind, room = kind_of(schema, list(flags)[1:]), 1 if file.stored.is_remote else _SAMPLE
+        for number, names in sorted(doubts.items()):
+            columns = [column for column, (path, _) in enumerate(leaves) if path[0] in names]
+            for batch in _batches(file, footer, number, columns, ahead=False):
+                seen = dict(zip(batch.schema.names, batch.columns, strict=True))
+                arrays = [seen.get(field.name, pa.nulls(0, field.type)) for field in schema]
+                kind = kind.merged(kind_of(schema, (flag for each in arrays for flag in gaps(each))))
+                if (room := room - max(batch.nbytes, _SAMPLE // 64)) <= 0:
+                    return kind
         return kind
 
     def blocks(self, file: File) -> Sequence[Block]:
@@ -161,7 +163,3 @@ def _batches(
         ):
             yield batch
             reader.set_batch_size(1 + piece * len(batch) // max(batch.get_total_buffer_size(), len(batch), 1))
-
-
-def _sample(batches: Iterator[Any]) -> Iterator[Any]:
-    return (batch for _, batch in zip(range(2), batches, strict=False))

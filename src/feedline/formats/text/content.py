@@ -15,6 +15,7 @@ from feedline.storage.file import File
 
 _FIRST, _PIECE = 64 << 10, 1 << 20
 _LONGEST = 256 << 20
+_OTHERS = {b"\xfd7zXZ": "an xz file", b"PK\3\4": "a zip file or a workbook", b"PAR1\x15": "a Parquet file"}
 _NAME_IT = 'Name its encoding, such as encoding="cp1252" or encoding="utf-16".'
 
 
@@ -40,10 +41,13 @@ class Content:
 
     def begin(self) -> None:
         """Read the start of the file, and pass its byte-order mark."""
-        while len(self.data) < 4 and not self.is_ended:
+        while len(self.data) < 6 and not self.is_ended:
             self.more(_FIRST)
-        head = self.data[:4].tobytes()
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head:
+        head = self.data[:6].tobytes()
+        if kind := next((kind for magic, kind in _OTHERS.items() if head.startswith(magic)), None):
+            advice = "Text may be plain, or compressed with gzip, bzip2 or Zstandard."
+            raise DataError(f"this is {kind}, and not text.", advice)
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:4]:
             raise DataError(f"this file is not UTF-8 text: it starts with {head!r}.", _NAME_IT)
         self.drop(len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
 
