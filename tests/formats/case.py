@@ -20,12 +20,13 @@ class Case:
         shows_cuts: Whether a file that has lost its last bytes can be told from a whole one.
         mixes_one_file: Whether a local file can be read from the middle.
         is_columnar: Whether the bytes of an unused column are not even fetched.
+        is_slow: Whether it is left to the slow tests, as another case covers most of its code.
     """
 
     suffix = ""
     id, other = "id", "text"
     shows_cuts = mixes_one_file = True
-    is_columnar = False
+    is_columnar = is_slow = False
 
     def write(self, path, numbers):
         """Write those records, in blocks of at most 50 if the format has blocks, and any file beside it."""

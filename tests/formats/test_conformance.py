@@ -22,7 +22,8 @@ ALL = list(range(600))
 
 def each_case(wanted=lambda case: True):
     chosen = list(filter(wanted, CASES))
-    return pytest.mark.parametrize("case", chosen, ids=[type(case).__name__ for case in chosen])
+    marked = [pytest.param(case, marks=[pytest.mark.slow] * case.is_slow) for case in chosen]
+    return pytest.mark.parametrize("case", marked, ids=[type(case).__name__ for case in chosen])
 
 
 either_store = pytest.mark.parametrize("store", ["local", "remote"])

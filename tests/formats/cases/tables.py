@@ -37,7 +37,7 @@ class ArrowFile(Case):
 
 
 class Feather(ArrowFile):
-    suffix, compression = ".feather", "lz4"
+    suffix, compression, is_slow = ".feather", "lz4", True
 
 
 class ArrowStream(ArrowFile):

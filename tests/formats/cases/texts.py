@@ -42,7 +42,7 @@ class Jsonl(Case):
 
 
 class JsonlGzip(Jsonl):
-    suffix, mixes_one_file, damage = ".jsonl.gz", False, None
+    suffix, mixes_one_file, damage, is_slow = ".jsonl.gz", False, None, True
 
     def write(self, path, numbers):
         path.write_bytes(gzip.compress(self.content(numbers)))
