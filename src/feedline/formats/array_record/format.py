@@ -21,7 +21,7 @@ from feedline.storage import faults
 from feedline.storage.file import File
 
 _CHEAP_CHUNK = 256 << 10  # A chunk is decoded whole, for any one of its records.
-_FOOTERS = 64  # Those of so many remote files are kept.
+_FOOTERS = 64  # Those of so many files are kept.
 
 
 class _Shape(NamedTuple):
@@ -34,7 +34,7 @@ class GroupedArrayRecord(Enclosing):
     """For files whose chunks are too large to decode for one record."""
 
     _shapes: Memo = field(default_factory=Memo, repr=False)
-    _edges: Memo = field(default_factory=Memo, repr=False)
+    _edges: Memo = field(default_factory=lambda: Memo(_FOOTERS), repr=False)
     _footers: Memo = field(default_factory=lambda: Memo(_FOOTERS), repr=False)
 
     suffixes = (".array_record", ".arrayrecord", ".array-record")
@@ -44,29 +44,32 @@ class GroupedArrayRecord(Enclosing):
         return even_blocks(rows, max(file.size - (1 << 16), rows), group)
 
     def read(self, file: File, block: Block, names: Sequence[str]) -> Iterator[Columns | DataError]:
-        (_, group), row, end = self._shape(file), block.first, block.first + block.rows
-        parts = {}
-        if (edges := self._chunks(file)) is not None:
-            start, stop = edges[[row // group, -(-end // group)]].tolist()
-            parts[start] = file.read(start, stop - start)
-        while row < end:
-            payloads: list[bytes] = []
-            size, failure = 0, None
+        group, end = self._shape(file).group, block.first + block.rows
+        step = max(block.rows * PIECE // max(block.nbytes, 1) // group, 1) * group
+        parts = self._fetched(file, block.first, end) if file.stored.is_remote else None
+        spans = [(first, min(first + step, end)) for first in reversed(range(block.first, end, step))]
+        while spans:
             try:
-                with self._reader(file, parts or None) as reader:
-                    reader.seek(row)
-                    while row < end:
-                        payloads.append(payload := reader.read())
-                        row, size = row + 1, size + len(payload)
-                        if size >= PIECE:
-                            yield checked(strings_column(payloads))
-                            payloads, size = [], 0
+                with self._reader(file, parts) as reader:
+                    while spans:
+                        yield checked(strings_column(reader.read(*spans[-1])))
+                        spans.pop()
             except RuntimeError:
-                failure = min(group - row % group, end - row)
-            yield checked(strings_column(payloads))
-            for _ in range(failure or 0):
-                yield _damaged(file)
-                row += 1
+                first, stop = spans.pop()
+                if stop - first > group:  # Halving finds the chunks at fault.
+                    middle = first + max((stop - first) // group // 2, 1) * group
+                    spans += [(middle, stop), (first, middle)]
+                else:
+                    self._fetched(file, first, stop)
+                    yield from (_damaged() for _ in range(first, stop))
+
+    def _fetched(self, file: File, first: int, stop: int) -> dict[int, bytes] | None:
+        """The chunks of those records, by offset. Unlike the library, this tells other faults from damage."""
+        group, edges = self._shape(file).group, self._edges.of(file, self._read_edges)
+        if edges is None:
+            return None
+        start, end = edges[[first // group, -(-stop // group)]].tolist()
+        return {start: file.read(start, end - start)}
 
     def _shape(self, file: File) -> _Shape:
         return self._shapes.of(file, self._read_shape)
@@ -81,15 +84,9 @@ class GroupedArrayRecord(Enclosing):
             raise DataError("ArrayRecord's footer is damaged.", faults.RECOVER) from None
         return _Shape(rows, max(int(size[1]), 1) if size else 1)
 
-    def _chunks(self, file: File) -> np.ndarray | None:
-        """Where each starts, and then where the last ends, if the footer can be read here."""
-
-        def edges(file: File) -> np.ndarray | None:
-            rows, group = self._shape(file)
-            found = (self._footers.of(file, Footer.of) if file.stored.is_remote else Footer.of(file)).edges()
-            return found if found is not None and len(found) - 1 == -(-rows // group) else None
-
-        return self._edges.of(file, edges)
+    def _read_edges(self, file: File) -> np.ndarray | None:
+        (rows, group), edges = self._shape(file), self._footers.of(file, Footer.of).edges()
+        return edges if edges is not None and len(edges) - 1 == -(-rows // group) else None
 
     def _reader(self, file: File, parts: dict[int, bytes] | None) -> contextlib.AbstractContextManager[Any]:
         """One that can read the footer and those parts or, with None, everything."""
@@ -113,21 +110,22 @@ class ArrayRecord(GroupedArrayRecord):
         return self if is_cheap else GroupedArrayRecord(**vars(self))
 
     def take(self, file: File, rows: np.ndarray, names: Sequence[str]) -> Columns:
-        # The library holds the GIL while it waits for a disk, and has one error for any fault. So we wait.
-        if (edges := self._chunks(file)) is not None:
-            chunks = np.unique(rows // self._shape(file).group)
-            file.gather(edges[chunks], edges[chunks + 1] - edges[chunks])
-        payloads = []
         try:
-            with readers.local(file) as reader:
-                for row in rows.tolist():
-                    reader.seek(row)
-                    payloads.append(reader.read())
+            with readers.local(file) as reader:  # Given a list, it lets go of the GIL.
+                return checked(strings_column(reader.read(rows.tolist())))
         except RuntimeError:
-            raise _damaged(file, len(payloads)) from None
-        return checked(strings_column(payloads))
+            if len(rows) == 1:
+                self._fetched(file, rows[0], rows[0] + 1)
+                raise _damaged() from None
+        half = len(rows) // 2  # Halving finds the first row at fault.
+        self.take(file, rows[:half], names)
+        try:
+            self.take(file, rows[half:], names)
+        except DataError as error:
+            error.row = half + (error.row or 0)
+            raise
+        raise faults.unreadable(file.path, OSError("a read failed, though its records are whole"))
 
 
-def _damaged(file: File, row: int | None = None) -> DataError:
-    file.read(0, 1)  # It raises if the fault is rather that the file cannot be opened.
-    return DataError("the record's chunk is damaged: it fails its checksum.", faults.RECOVER, row=row)
+def _damaged() -> DataError:
+    return DataError("the record's chunk is damaged: it fails its checksum.", faults.RECOVER)

@@ -9,12 +9,12 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from feedline.core import tree
+from feedline.core import buffers, tree
 from feedline.core.column import Column, DenseColumn, RaggedColumn, entries, nest
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.spec import Spec
-from feedline.core.values import common_spec, strings_column
+from feedline.core.values import common_spec
 from feedline.formats.feature import Feature
 from feedline.formats.format import Columns, Format
 from feedline.formats.grouping import known_sizes
@@ -139,10 +139,20 @@ def member_columns(samples: Sequence[Sample], members: Iterable[str]) -> dict[st
     """The columns of `Members.stored`."""
     columns: dict[str, Column] = {}
     for member in members:
-        strings = strings_column([sample[member] for sample in samples if member in sample])
+        strings = _joined([sample[member] for sample in samples if member in sample])
         counts = np.array([member in sample for sample in samples], np.int64)
         columns[member] = RaggedColumn.of(np.arange(strings.rows), counts, strings)
     return columns
+
+
+def _joined(strings: Sequence[bytes]) -> RaggedColumn:
+    """`strings_column`, in memory that is used again. Fresh pages cost more than the copy."""
+    sizes = np.fromiter(map(len, strings), np.int64, len(strings))
+    column = RaggedColumn.of(buffers.empty(int(sizes.sum()), np.uint8), sizes)
+    view = column.values.data
+    for start, string in zip(column.starts.tolist(), strings, strict=True):
+        view[start : start + len(string)] = string
+    return column
 
 
 def _may_be_absent(feature: Feature | None) -> bool:

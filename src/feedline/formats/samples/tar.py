@@ -1,10 +1,9 @@
 """The members of a tar archive, in order. `tarfile` takes a cut for the end, and is ten times slower."""
 
-import io
 import os
 import zlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError
 from feedline.storage import faults
@@ -20,14 +19,31 @@ _STEP = 16 << 20
 
 class Member(NamedTuple):
     name: str
-    data: bytes | None  # Empty unless it was wanted. None if its content lies elsewhere.
+    data: bytes | None  # Or a view. Empty unless it was wanted. None if its content lies elsewhere.
     end: int  # The offset of what follows it.
+
+
+class InMemory:
+    """As much of a binary file as `Archive` needs. Unlike `io.BytesIO`, it copies nothing."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._rest = data
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int) -> None:
+        self._rest = self._rest[offset:]
+
+    def read(self, size: int) -> memoryview:
+        data, self._rest = self._rest[:size], self._rest[size:]
+        return data
 
 
 class Archive:
     """Reads `source`, which stands at the offset `position` of `size` bytes. It seeks if it is `seekable`."""
 
-    def __init__(self, source: io.BufferedIOBase, position: int = 0, size: int = -1) -> None:
+    def __init__(self, source: Any, position: int = 0, size: int = -1) -> None:
         self.source, self.position, self.size = source, position, size
         self._seeks, self._is_cut = source.seekable(), False
         self._header = b""  # One that has been read, and is yet to be used.
@@ -40,11 +56,11 @@ class Archive:
         """The files, up to the offset `stop` or else to the end marker."""
         notes: dict[bytes, bytes] = {}
         while stop is None or self.position < stop:
-            header, self._header = self._header or self._read(UNIT), b""
+            header, self._header = self._header or bytes(self._read(UNIT)), b""
             if (size := _size(header)) is None:
                 return self._check_end(header)
             if (kind := header[156]) in b"xL":
-                note = self._content(size, size <= _LONGEST_NOTE)
+                note = bytes(self._content(size, size <= _LONGEST_NOTE))
                 notes |= self._notes(note) if kind == ord("x") else {b"path": note.rstrip(b"\0")}
                 continue
             if kind == ord("K"):
@@ -71,7 +87,7 @@ class Archive:
     def _read(self, size: int) -> bytes:
         data = self.source.read(size)
         if len(data) < size:
-            raise self._cut(data)
+            raise self._cut(bytes(data[:UNIT]))
         self.position += size
         return data
 
@@ -113,7 +129,7 @@ class Archive:
                 "a member's header is damaged." if at else "this is not a tar archive, or it is damaged."
             )
             raise DataError(problem, faults.RECOVER, offset=at)
-        while (header := self.source.read(UNIT)) and not header.strip(b"\0"):
+        while (header := bytes(self.source.read(UNIT))) and not header.strip(b"\0"):
             self.position += UNIT
         if header:
             self.position += UNIT

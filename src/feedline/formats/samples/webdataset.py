@@ -14,7 +14,7 @@ from feedline.core.spec import Spec
 from feedline.formats.arrays.npy import parse_array
 from feedline.formats.format import Block, Columns
 from feedline.formats.samples.members import Encoding, Members, Sample, member_columns
-from feedline.formats.samples.tar import Archive
+from feedline.formats.samples.tar import Archive, InMemory
 from feedline.storage.file import File
 
 KEY = "__key__"
@@ -96,7 +96,7 @@ class WebDataset(Members):
     def take_at(self, file: File, starts: np.ndarray, sizes: np.ndarray, names: Sequence[str]) -> Columns:
         members, ranges, samples = self.stored(names), file.gather(starts, sizes), []
         for row, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
-            archive = Archive(io.BytesIO(ranges.row(row).data), start, start + size)
+            archive = Archive(InMemory(ranges.row(row).data), start, start + size)
             found = list(self._grouped(archive, members, stop=start + size))
             if len(found) != 1 or found[0].error:
                 error = (found and found[-1].error) or DataError("the sample is no longer where it was.")
