@@ -19,6 +19,7 @@ CORE = [
     "cifar-batch-1", "cifar-batch-8", "writer", "speech",
     "scenes-segmentation", "scenes-detection", "clips", "pillow",
     "text", "text-cached",
+    "webdataset", "webdataset-tfrecord", "arrayrecord", "windows",
 ]  # fmt: skip
 EXAMPLES = [
     "masked_lm", "pretraining", "translation", "detection", "contrastive", "vision_transformer", "clicks",

@@ -35,15 +35,21 @@ def write(folder):
 def feedline(folder, antialias, cached=False):
     import feedline as fl
 
+    return augmented(fl.read_tfrecords(shards(folder)), IMAGE, LABEL, antialias, cached)
+
+
+def augmented(examples, photo, label, antialias, cached=False):
+    import feedline as fl
+
     def decode(example):
-        image = fl.image.decode(example[IMAGE])
-        return {"image": fl.image.resize_shorter(image, 256) if cached else image, "label": example[LABEL]}
+        image = fl.image.decode(example[photo])
+        return {"image": fl.image.resize_shorter(image, 256) if cached else image, "label": example[label]}
 
     def augment(example):
         image = fl.image.random_resized_crop(example["image"], SIZE, SIZE, antialias=antialias)
         return example | {"image": fl.image.normalize(fl.image.random_flip(image), MEAN, STD)}
 
-    ds = fl.read_tfrecords(shards(folder)).map(decode)
+    ds = examples.map(decode)
     return (ds.cache() if cached else ds).shuffle().repeat().map(augment).batch(BATCH)
 
 
@@ -97,20 +103,25 @@ def tf_tuned(folder, antialias):
     return tfdata.by_record(folder, lambda ds: ds.map(augment).batch(BATCH, drop_remainder=True), WINDOW)
 
 
+def dali_image(photo, antialias):
+    from nvidia.dali import fn, types
+
+    image = fn.decoders.image_random_crop(
+        photo, output_type=types.RGB, random_area=SCALE, random_aspect_ratio=RATIO
+    )
+    image = fn.resize(image, size=[SIZE, SIZE], interp_type=types.INTERP_LINEAR, antialias=antialias)
+    return fn.crop_mirror_normalize(
+        image, mirror=fn.random.coin_flip(), mean=MEAN.tolist(), std=STD.tolist(), output_layout="HWC"
+    )
+
+
 def dali(folder, antialias):
-    from nvidia.dali import fn, tfrecord, types
+    from nvidia.dali import tfrecord
 
     from benchmarks.peers import dali
 
     def augment(example):
-        image = fn.decoders.image_random_crop(
-            example[IMAGE], output_type=types.RGB, random_area=SCALE, random_aspect_ratio=RATIO
-        )
-        image = fn.resize(image, size=[SIZE, SIZE], interp_type=types.INTERP_LINEAR, antialias=antialias)
-        image = fn.crop_mirror_normalize(
-            image, mirror=fn.random.coin_flip(), mean=MEAN.tolist(), std=STD.tolist(), output_layout="HWC"
-        )
-        return {"image": image, "label": example[LABEL]}
+        return {"image": dali_image(example[IMAGE], antialias), "label": example[LABEL]}
 
     features = {
         IMAGE: tfrecord.FixedLenFeature([], tfrecord.string, ""),
@@ -119,26 +130,23 @@ def dali(folder, antialias):
     return dali.batches(folder, features, augment, BATCH, WINDOW)
 
 
-def dataloader(folder, antialias):
+def crop_box(width, height):
+    for _ in range(10):
+        area, ratio = width * height * np.random.uniform(*SCALE), np.exp(np.random.uniform(*np.log(RATIO)))
+        across, down = round((area * ratio) ** 0.5), round((area / ratio) ** 0.5)
+        if across <= width and down <= height:
+            left, top = np.random.randint(width - across + 1), np.random.randint(height - down + 1)
+            return left, top, left + across, top + down
+    return 0, 0, width, height
+
+
+def torch_images(photos, antialias):
+    """A worker's part. It sends uint8, which is a quarter of the bytes."""
     import torch
     from PIL import Image
 
-    from benchmarks.peers import dataloader
-
-    def crop_box(width, height):
-        for _ in range(10):
-            area, ratio = (
-                width * height * np.random.uniform(*SCALE),
-                np.exp(np.random.uniform(*np.log(RATIO))),
-            )
-            across, down = round((area * ratio) ** 0.5), round((area / ratio) ** 0.5)
-            if across <= width and down <= height:
-                left, top = np.random.randint(width - across + 1), np.random.randint(height - down + 1)
-                return left, top, left + across, top + down
-        return 0, 0, width, height
-
-    def augment(example):
-        image = Image.open(io.BytesIO(example[IMAGE]))
+    def augment(photo):
+        image = Image.open(io.BytesIO(photo))
         pixels = torch.from_numpy(np.array(image.crop(crop_box(*image.size)).convert("RGB")))
         # On uint8 with the channels last, this is the vectorised path that torchvision takes.
         pixels = torch.nn.functional.interpolate(
@@ -146,15 +154,24 @@ def dataloader(folder, antialias):
         )
         return (pixels.flip(3) if np.random.rand() < 0.5 else pixels).permute(0, 2, 3, 1)
 
-    def collate(examples):
-        labels = np.concatenate([example[LABEL] for example in examples])
-        return {"image": torch.cat([augment(example) for example in examples]), "label": labels}
+    return torch.cat([augment(photo) for photo in photos])
 
-    # Workers send uint8, which is a quarter of the bytes.
+
+def normalised(batches):
     scale, shift = np.tile(1 / STD, (SIZE, SIZE, 1)), np.tile(-MEAN / STD, (SIZE, SIZE, 1))
-    for batch in dataloader.batches(folder, {IMAGE: "byte", LABEL: "int"}, collate, BATCH, WINDOW):
+    for batch in batches:
         images = batch["image"].numpy() * scale
         yield batch | {"image": np.add(images, shift, out=images)}
+
+
+def dataloader(folder, antialias):
+    from benchmarks.peers import dataloader
+
+    def collate(examples):
+        labels = np.concatenate([example[LABEL] for example in examples])
+        return {"image": torch_images([example[IMAGE] for example in examples], antialias), "label": labels}
+
+    return normalised(dataloader.batches(folder, {IMAGE: "byte", LABEL: "int"}, collate, BATCH, WINDOW))
 
 
 DATA = Data("photos", write)
