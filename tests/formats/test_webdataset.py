@@ -127,6 +127,14 @@ def test_a_damaged_header_loses_only_its_sample(member, junk, message, tmp_path)
     assert labels(ds) == sorted(labels(ds.shuffle())) == [0, 1, 2, 3, 5, 6, 7, 8, 9]
 
 
+def test_specs_are_told_past_damage(tmp_path):
+    with numbered(path := tmp_path / "a.tar").open("r+b") as file:
+        file.write(b"x")
+    assert labels(fl.read(path, on_error="skip")) == list(range(1, 10))
+    with pytest.raises(fl.DataError, match="not a tar archive, or it is damaged"):
+        list(fl.read(path))
+
+
 def test_what_would_be_misread_is_refused(tmp_path):
     def read(members):
         return list(fl.read(write_tar(tmp_path / "a.tar", [(name, b"1") for name in members])))

@@ -20,7 +20,8 @@ _STEP = 16 << 20
 class Member(NamedTuple):
     name: str
     data: bytes | None  # Or a view. Empty unless it was wanted. None if its content lies elsewhere.
-    end: int  # The offset of what follows it.
+    start: int  # The offset of its content.
+    end: int  # That of what follows it.
 
 
 class InMemory:
@@ -70,14 +71,14 @@ class Archive:
             name = path.decode(errors="surrogateescape")
             is_elsewhere = kind in _NOT_HERE or b"GNU.sparse.name" in notes or b"GNU.sparse.size" in notes
             size, notes = 0 if kind in b"123456" else int(notes.get(b"size", size)), {}
-            data = self._content(size, kind in _FILES and is_wanted(name))
+            start, data = self.position, self._content(size, kind in _FILES and is_wanted(name))
             if kind in _FILES or is_elsewhere:
-                yield Member(name, None if is_elsewhere else data, self.position)
+                yield Member(name, None if is_elsewhere else data, start, self.position)
 
-    def recover(self) -> bool:
-        """After damage, move on to the next header. Returns whether there is one."""
+    def recover(self, before: float) -> bool:
+        """After damage, move on to the next header. Returns whether there is one `before` that offset."""
         try:
-            while not self._header and not self._is_cut:
+            while not self._header and not self._is_cut and self.position < before:
                 self._header = b"" if _size(header := self._read(UNIT)) is None else header
         except DataError as error:
             if not error.is_damage:

@@ -3,12 +3,14 @@
 import functools
 import io
 import itertools
+import math
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from feedline.core.column import Column, RaggedColumn
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
 from feedline.formats.arrays.npy import parse_array
@@ -24,6 +26,7 @@ _ENCODINGS = {
     "npy": Encoding(parse_array),
     "json": Encoding(is_json=True),
 }
+_SEARCHED = 8 << 20  # How far to look past damage for samples that tell the specs.
 _LEAST_PIECE, _MOST_PIECE = 16 << 10, 1 << 20
 
 
@@ -34,6 +37,7 @@ class _Sample:
     members: dict[str, bytes]
     error: DataError | None = None
     is_counted: bool = True  # False for a stretch of damage, which may have had any number of samples.
+    starts: dict[str, int] = field(default_factory=dict)  # The offset of each member's content.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +61,13 @@ class WebDataset(Members):
 
     def samples(self, file: File) -> Generator[tuple[Sample, int], None, None]:
         with io.BufferedReader(stream := file.stream(), _LEAST_PIECE) as source:
-            for sample in self._grouped(Archive(source, 0, stream.size), None):
-                if sample.error and not (sample.is_counted and sample.start):
-                    raise sample.error
+            first = None
+            for sample in self._grouped(Archive(source, 0, stream.size), None, search=_SEARCHED):
                 if not sample.error:
                     yield sample.members, sample.end - sample.start
+                first = first or sample.error
+        if first:
+            raise first
 
     def scan(
         self, file: File, place: Any, names: Sequence[str], tolerant: bool
@@ -84,7 +90,7 @@ class WebDataset(Members):
         else:
             archive = Archive(io.BufferedReader(stream := file.stream(start), step // 4), start, stream.size)
         with archive.source:
-            for sample in self._grouped(archive, members, tolerant=tolerant):
+            for sample in self._grouped(archive, members, search=math.inf if tolerant else 0):
                 if not sample.error:
                     piece.append(sample)
                 if sample.error or sample.end - piece[0].start >= step:
@@ -102,8 +108,9 @@ class WebDataset(Members):
                 error = (found and found[-1].error) or DataError("the sample is no longer where it was.")
                 error.row = row
                 raise error
-            samples.append(found[0].members)
-        return member_columns(samples, members)
+            samples.append(found[0])
+        columns = {member: _in_place(samples, member, ranges) for member in members if member != KEY}
+        return columns | member_columns([sample.members for sample in samples], members.keys() & {KEY})
 
     def is_plain(self, head: bytes) -> bool:
         return head[257:262] == b"ustar"
@@ -115,10 +122,13 @@ class WebDataset(Members):
         self,
         archive: Archive,
         wanted: Collection[str] | None,
-        tolerant: bool = False,
+        search: float = 0,
         stop: int | None = None,
     ) -> Iterator[_Sample]:
-        """Samples that lie back to back. One beside damage counts only if it has all the usual members."""
+        """Samples that lie back to back. One beside damage counts only if it has all the usual members.
+
+        After damage, a header is looked for up to the offset `search`.
+        """
         sample = _Sample(archive.position, archive.position, {})
         lost: _Sample | None = None
 
@@ -134,7 +144,7 @@ class WebDataset(Members):
 
         while True:
             try:
-                for name, data, end in archive.members(is_wanted, stop):
+                for name, data, at, end in archive.members(is_wanted, stop):
                     key, suffix = _parts(name)
                     if not suffix:
                         continue
@@ -143,7 +153,7 @@ class WebDataset(Members):
                         sample, lost = _Sample(sample.end, end, {}), None
                     sample.members.setdefault(KEY, key)
                     sample.error = sample.error or self._fault(sample, name, suffix, data)
-                    sample.members[suffix], sample.end = data or b"", end
+                    sample.members[suffix], sample.starts[suffix], sample.end = data or b"", at, end
                 yield from ended(True)
                 return
             except DataError as error:
@@ -155,7 +165,7 @@ class WebDataset(Members):
                 else:
                     start = sample.start
                 lost = _Sample(start, max(archive.position, start), {}, error, is_counted=False)
-            if not (tolerant and archive.recover()):
+            if not (search and archive.recover(search)):
                 yield lost
                 return
             lost.end = archive.next_header
@@ -173,6 +183,18 @@ class WebDataset(Members):
         else:
             return None
         return DataError(problem, advice, feature=suffix, offset=sample.start)
+
+
+def _in_place(samples: Sequence[_Sample], member: str, ranges: RaggedColumn) -> Column:
+    """One of the `member_columns`, left where it lies in the samples' bytes."""
+    having = [sample for sample in samples if member in sample.starts]
+    present = np.array([member in sample.starts for sample in samples])
+    spans = np.array(
+        [(each.starts[member] - each.start, len(each.members[member])) for each in having], np.int64
+    )
+    within, sizes = spans.reshape(-1, 2).T.copy()
+    strings = RaggedColumn(ranges.values, sizes[:, None], ranges.starts[present] + within)
+    return RaggedColumn.of(np.arange(len(having)), present.astype(np.int64), strings)
 
 
 @functools.lru_cache(16)  # Each name is asked for twice in a row.
