@@ -44,7 +44,7 @@ class Npy(Case):
 
 
 class Npz(Case):
-    suffix, other, mixes_one_file = ".npz", "values", False
+    suffix, other, mixes_one_file, is_slow = ".npz", "values", False, True
 
     def write(self, path, numbers):
         np.savez_compressed(path, **{name: rows(numbers)[name] for name in ROW.names})
@@ -55,7 +55,7 @@ class Npz(Case):
 
 
 class Binary(Case):
-    suffix, id = ".bin", None
+    suffix, id, is_slow = ".bin", None, True  # `Npy` takes the same paths.
 
     def write(self, path, numbers):
         path.write_bytes(b"odd" + np.add.outer(numbers, np.arange(64)).astype("<i4").tobytes())
@@ -84,6 +84,8 @@ class TokenWindows(Binary):
 
 
 class Megatron(Binary):
+    is_slow = False
+
     def write(self, path, numbers):
         write_megatron(path, [[range(n, n + 100 + n % 7), *[[1, 2]] * (n % 3)] for n in numbers])
 

@@ -49,7 +49,7 @@ class WebDataset(Case):
 
 
 class CompressedWebDataset(WebDataset):
-    suffix, mixes_one_file, damage = ".tar.gz", False, None
+    suffix, mixes_one_file, damage, is_slow = ".tar.gz", False, None, True
 
     def write(self, path, numbers):
         super().write(path, numbers)
