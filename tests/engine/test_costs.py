@@ -133,6 +133,27 @@ def test_a_generator_resumes_through_its_own_state():
     Counting.made = 0
     assert next(iter(resumed)).tolist() == list(range(4000, 4020, 2))
     assert Counting.made < 100
+    with iter(ds := pipeline()) as batches:  # The object has moved on by the time that this state is loaded.
+        state = take(batches, 1) and batches.state_dict()
+        take(batches, 50)
+    ds.load_state_dict(state)
+    assert next(iter(ds)).tolist() == list(range(20, 40, 2))
+
+
+def test_a_hugging_face_stream_starts_only_one_pass_from_a_state():
+    stream = pytest.importorskip("datasets").Dataset.from_dict({"n": range(100)}).to_iterable_dataset()
+    ds = fl.from_generator(stream, {"n": "int64[]"}).repeat(2).map(lambda row: row["n"]).batch(10)
+    with iter(ds) as batches:
+        state = take(batches, 7) and batches.state_dict()
+    ds.load_state_dict(json.loads(json.dumps(state)))
+    assert np.concatenate(list(ds)).tolist() == [*range(70, 100), *range(100)]
+
+
+def test_a_state_dict_that_needs_arguments_is_left_alone():
+    class Streaming(list):
+        state_dict = load_state_dict = lambda self, samples: 1 // 0
+
+    assert list(fl.from_generator(Streaming(range(100)))) == list(range(100))
 
 
 def test_a_generator_is_told_its_context():

@@ -101,6 +101,18 @@ def test_a_split_by_key_keeps_groups_together_whatever_is_added():
         rows(9).split(1, by=lambda row: row["id"] / 2)
 
 
+def test_a_split_refuses_entries_and_generators_whose_numbers_would_move():
+    def shuffled(context):
+        return context.rng.permutation(50)
+
+    pairs = fl.from_arrays(np.arange(50).reshape(25, 2)).filter(lambda pair: pair[0] >= 0)
+    for ds in (pairs.unbatch(), fl.from_generator(shuffled)):
+        with pytest.raises(fl.ArgumentError, match=r"(?s)would leak.*by="):
+            ds.split(0.5, 0.5)
+        parts = ds.split(0.5, 0.5, by=lambda n: n)
+        assert joined(part.iterator(epoch) for epoch, part in enumerate(parts)) == list(range(50))
+
+
 def test_the_split_of_a_generator_does_not_depend_on_a_filter():
     source = fl.from_generator(lambda: ({"id": n} for n in range(300)))
     whole, odd = (
@@ -288,6 +300,40 @@ def test_zipped_sources_stay_in_step_in_lanes(tmp_path):
     assert all((a["id"] == b["id"]).all() for a, b in itertools.islice(ds, 200))
 
 
+def test_a_zipped_generator_stays_in_step_too():
+    generated = fl.from_generator(lambda: ({"id": n} for n in range(50)))
+    ds = fl.zip((rows(50).repeat(), generated.repeat())).batch(8).distribute(0, 1, lanes=4)
+    steps = list(itertools.islice(ds, 20))
+    assert all((a["id"] == b["id"]).all() for a, b in steps) and len(set(ids(a for a, _ in steps))) == 50
+
+
+def test_batches_by_size_keep_their_multiple_in_lanes():
+    ds = fl.range(999).shuffle().repeat().map(lambda n: fl.full(1 + n % 23, n))
+    ds = ds.batch_by_size(lambda ids: ids.shape[0], 800, multiple=4).distribute(0, 1, lanes=4)
+    assert {len(batch) % 4 for batch in itertools.islice(ds, 48)} == {0}
+
+
+@pytest.mark.parametrize(
+    ("build", "lanes", "said"),
+    [
+        (lambda files, generated: generated, None, "Every rank repeats: from_generator"),
+        (lambda files, generated: files, 2, "No rank repeats"),
+        (lambda files, generated: files, 4, "files that it shares with other lanes"),
+        (lambda files, generated: fl.zip((files, rows(9))), 2, "files that it shares with other lanes"),
+        (lambda files, generated: files.concatenate(generated), 2, "Every lane repeats: from_generator"),
+        (lambda files, generated: files.cache(), 2, "Every lane repeats: cache"),
+    ],
+)
+def test_explain_tells_what_is_not_divided(tmp_path, build, lanes, said):
+    files = fl.read_tfrecords(written(tmp_path, 9, shards=2, compression="gzip"), ID)
+    ds = build(files, fl.from_generator(lambda: [{"id": 0}])).repeat().batch(4)
+    assert said in ds.distribute(0, 2, lanes=lanes).explain()
+
+
+def in_lanes(fn):
+    return fl.range(9).repeat().batch(4).map(fn).distribute(0, 1, lanes=2)
+
+
 def test_a_map_of_batches_runs_once_for_each_lane():
     ds = fl.range(999).shuffle().repeat().batch(24).map(lambda b: b - b.max() + fl.random.integers(0, 1) * b)
     ds = ds.map_python(lambda b: b + 1, "int64[24]").take(3)
@@ -304,6 +350,10 @@ def test_a_map_of_batches_runs_once_for_each_lane():
             "need an endless pipeline",
         ),
         (lambda: fl.range(9).batch(4).repeat().distribute(0, 1, lanes=2), "made after that"),
+        (lambda: fl.range(9).repeat().batch(4).take(3).repeat().distribute(0, 1, lanes=2), "made after that"),
+        (lambda: in_lanes(lambda b: {"x": b, "sum": b.sum()}), r"'sum': the first axis of int64\[\] is not"),
+        (lambda: in_lanes(lambda b: np.stack([b, b])), r"first axis of int64\[2, 4\] is not the batch"),
+        (lambda: in_lanes(lambda b: b.reshape(4, 1)), "(?s)sees one lane's part.*to after distribute"),
         (lambda: fl.range(9).repeat().batch(6).distribute(0, 1, lanes=4), "equally from each of 4 lanes"),
         (lambda: fl.range(9).repeat().batch(4).distribute(0, 3, lanes=4), "3 ranks cannot share 4 lanes"),
         (lambda: fl.range(9).repeat().batch(4).distribute(0, 2).take(1), "take cannot follow distribute"),
@@ -394,3 +444,77 @@ def test_lanes_go_on_under_another_batch_size_given_every_ranks_state():
         each.load_state_dict(after[0].state_dict())
         found += ids(each, 7)
     assert sorted(found) == list(range(400))
+
+
+def everything(ds):
+    return ds.filter(lambda row: row["id"] >= 0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda ds: ds.split(0.9, 0.1)[0], lambda ds: everything(ds).split(0.9, 0.1)[0]),
+        (lambda ds: ds.filter(lambda row: row["id"] % 2 == 0).cache(), lambda ds: everything(ds).cache()),
+        (lambda ds: ds.shuffle(20), lambda ds: ds.shuffle(200)),
+    ],
+    ids=["split", "cache", "buffer"],
+)
+@pytest.mark.parametrize("steps", [1, 9])
+def test_a_position_is_not_taken_over_into_another_order(before, after, steps):
+    head, tail = changed(before(rows(300)).batch(10), after(rows(300)).batch(4), steps, 100)
+    even = {n for n in ids(after(rows(300))) if n % 2 == 0}
+    assert set(head + tail) >= even and len(set(tail)) == len(tail)
+
+
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+@pytest.mark.parametrize("then", [lambda ds: ds, lambda ds: ds.shuffle(), lambda ds: ds.shuffle(9)])
+def test_a_source_keeps_its_place_when_damage_is_to_be_passed_over(tmp_path, on_error, then):
+    paths = written(tmp_path, shards=3, compression="gzip")
+    before, after = (then(fl.read_tfrecords(paths, ID, on_error=each)) for each in ("raise", on_error))
+    head, tail = changed(before.batch(10), after.batch(10), 40, 30)
+    assert set(head + tail) == set(range(600)) and len(tail) < 300
+
+
+def test_a_pass_that_is_now_dealt_by_blocks_starts_anew(tmp_path, caplog):
+    paths = written(tmp_path, shards=3)
+    before, after = (fl.read_tfrecords(paths, ID, on_error=e).shuffle(9).batch(10) for e in ("raise", "skip"))
+    assert sorted(changed(before, after, 40, 70)[1]) == list(range(600))
+    assert "starts its pass anew" in caplog.text
+
+
+def test_arrays_of_one_length_are_told_apart():
+    a, b = rows(200), rows(200, 1000)
+    head, tail = changed(fl.mix([a, b], [3, 1]).batch(8), b.batch(8), 16, 99)
+    assert [n for n in head + tail if n >= 1000] == ids(b)
+
+
+def test_parts_of_one_source_keep_their_own_passes():
+    small, large = (part.shuffle().repeat() for part in rows(200).split(0.1, 0.9))
+    head, tail = changed(fl.mix([small, large]).batch(10), fl.mix([large, small]).batch(10), 10, 20)
+    own = [n for n in head + tail if n not in ids(small, 20)]
+    assert own == ids(large, len(own))
+
+
+def test_a_source_keeps_its_place_while_its_weight_is_zero():
+    a, b = rows(30).shuffle().repeat(), rows(40, 1000).repeat()
+    found, state = [], None
+    for weights in ([1, 1], [0, 1], [2, 1]):
+        ds = fl.mix([a, b], weights).batch(10)
+        ds.load_state_dict(state or ds.state_dict(), strict=False)
+        found += [n for n in ids(ds, 9) if n < 1000]
+        state = json.loads(json.dumps(ds.state_dict()))
+    assert found == ids(a, len(found))
+
+
+def test_joined_sources_keep_their_place_in_lanes():
+    ds = rows(60).concatenate(rows(40, 60)).repeat()
+    head, tail = changed(*(ds.batch(size).distribute(0, 1, lanes=2) for size in (10, 4)), 6, 10)
+    assert sorted(head + tail) == list(range(100))
+
+
+def test_the_state_of_a_mix_of_many_stays_small():
+    def mixed(weights):
+        return fl.mix([rows(50, 100 * n).shuffle().repeat() for n in range(16)], weights).batch(64)
+
+    head, tail = changed(before := mixed([1] * 16), mixed([2] * 16), 4, 8)
+    assert len(set(head + tail)) == 12 * 64 and len(json.dumps(before.state_dict())) < 1024

@@ -1,8 +1,11 @@
 """A pipeline's plan, as text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from feedline.core.text import counted
+from feedline.dataset.stages.caching import Cache
+from feedline.dataset.stages.files import Files
+from feedline.dataset.stages.ordering import Repeat, Shuffle
 from feedline.runtime.options import Options, default_threads
 from feedline.runtime.stage import Stage
 
@@ -47,12 +50,12 @@ def _sharing(last: Stage) -> Iterator[str]:
     if not (ranks := last.distributed):
         return
     if ranks.lanes:
-        lost = _said(ranks.input.walk(), lambda stage: "all that it reads" if _is_undivided(stage) else None)
-        yield (
-            f"Every lane repeats: {lost}."
-            if lost
-            else "No rank repeats another's work: each runs its own lanes."
-        )
+        repeats = [each for each in ranks.input.walk() if isinstance(each, Repeat) and each.endless]
+        shared = dict(pair for each in repeats for pair in _undivided(each.input, ranks.lanes))
+        if lost := _said(shared, shared.get):
+            yield f"Every lane repeats: {lost}."
+        else:
+            yield "No rank repeats another's work: each runs its own lanes."
     elif repeated := _said(_planned(ranks.input), lambda stage: _repeats(stage, ranks.input)):
         ways_out = "To divide that too: cache(folder) before it, or distribute(lanes=n)."
         yield f"Every rank repeats: {repeated}. {ways_out}"
@@ -60,34 +63,38 @@ def _sharing(last: Stage) -> Iterator[str]:
         yield "No rank repeats another's work: each computes only its own rows."
 
 
-def _is_undivided(stage: Stage) -> bool:
-    """Whether a lane has to go through all of it to find its own part."""
-    is_last = stage.name == "repeat" and not stage.input.endless
-    source = stage.input if is_last else stage
-    while is_last and source.divides and len(source.inputs) == 1:
-        source = source.input
-    return is_last and bool(source.blocker) and not source.divides
+def _undivided(stage: Stage, lanes: int, *, by_range: bool = False) -> Iterator[tuple[Stage, str | None]]:
+    """What a lane goes through, beyond its own part of that stage, to find that part."""
+    if isinstance(stage, Cache):
+        yield stage, stage.repeats()
+    elif stage.blocker and not stage.divides:
+        yield stage, "all that it reads"
+    elif isinstance(stage, Files):
+        if not (stage.is_cheap() or stage.files.has_table) and (by_range or len(stage.files.paths) < lanes):
+            yield stage, "the reading of files that it shares with other lanes"
+    elif not (stage.endless or isinstance(stage, Shuffle)):
+        for each in stage.inputs:
+            yield from _undivided(each, lanes, by_range=by_range or not stage.divides)
 
 
 def _planned(stage: Stage) -> Iterator[Stage]:
     """The stages that run in each epoch: not those that a cache stands for."""
-    cached = {each for cache in stage.walk() if cache.name == "cache" for each in cache.input.walk()}
+    cached = {each for cache in stage.walk() if isinstance(cache, Cache) for each in cache.input.walk()}
     return (each for each in stage.walk() if each not in cached)
 
 
 def _repeats(stage: Stage, last: Stage) -> str | None:
     if stage is last and not last.splits:
         return "everything up to here (a map can follow distribute instead)"
-    if (
-        stage.by_blocks is stage
-        and not stage.is_cheap()
-        and not any(s.name == "shuffle" and not s.blocker for s in last.walk())
-    ):
-        return "the reading"
+    if isinstance(stage, Files) and not stage.is_cheap():
+        shuffled = (
+            each for shuffle in last.walk() if isinstance(shuffle, Shuffle) for each in shuffle.walk()
+        )
+        return None if stage in shuffled else "the reading"
     return stage.repeats()
 
 
-def _said(stages: Iterator[Stage], says: Callable[[Stage], str | None]) -> str:
+def _said(stages: Iterable[Stage], says: Callable[[Stage], str | None]) -> str:
     return "; ".join(
         dict.fromkeys(
             f"{stage.name} ({stage.origin.place}), {text}" for stage in stages if (text := says(stage))

@@ -4,17 +4,15 @@ A state records the position of each stage that `anchors`, under its signature. 
 such stage that the new pipeline has too takes over those cursors, and begins at that position.
 """
 
-import logging
 import re
 from typing import Any
 
 from feedline.core.errors import StateError
+from feedline.runtime.arranging import log_restart
 from feedline.runtime.readers import Cursors, above, below
 from feedline.runtime.stage import Stage
 
 _KEY = re.compile(r"((?:\d+/)*)(\d+)(.*)")  # The joins that lead to a chain, the place in it, and the role.
-
-_log = logging.getLogger("feedline")
 
 
 def adopted(last: Stage, saved: Cursors, saved_last: str) -> Cursors:
@@ -45,29 +43,36 @@ class _Adoption:
     def __init__(self, saved: Cursors) -> None:
         self._saved = saved
         self._unclaimed = [key for key in sorted(saved, key=_in_order) if "is" in saved[key]]
+        self._anchors: list[str] = []  # Those claimed so far.
 
     def of(self, stage: Stage, *, may_shift: bool = True) -> Cursors:
-        if stage.anchors and (key := self._claim(stage.signature, "@")):
+        if not stage.keeps_slots and (key := self._claim(stage.signature, "@")):
+            self._anchors.append(key)
             if may_shift:
                 return self._moved(key, stage)
-            _log.warning(
-                "%s starts its pass anew, as a later stage now orders or selects it otherwise", stage.label
-            )
+            log_restart(stage)
             return {}
         found: dict[str, Any] = {}
-        if stage.name == "repeat" and (key := self._claim(stage.sources_signature, "")):
-            found[stage.named()] = {"row": 0, "pass": self._saved[key]["pass"]}
         may_shift &= not stage.selects or all(each.endless or each.batches for each in stage.branches)
+        first = len(self._anchors)
         for branch, prefix in zip(stage.branches, stage.prefixes, strict=True):
             found |= above(prefix, self.of(branch, may_shift=may_shift))
+        # A position means nothing in another pass, so a repeat takes after the one that followed its anchor.
+        anchor = next(iter(self._anchors[first:]), None)
+        if stage.name == "repeat" and (key := self._claim(stage.sources_signature, "", anchor)):
+            found[stage.named()] = self._saved[key] | {"row": 0, "used": 0}
         return found
 
-    def _claim(self, signature: str, role: str) -> str | None:
-        for key in self._unclaimed:
-            if self._saved[key]["is"] == signature and _parts(key)[2] == role:
-                self._unclaimed = [each for each in self._unclaimed if each != key]
-                return key
-        return None
+    def _claim(self, signature: str, role: str, following: str | None = None) -> str | None:
+        keys = [
+            key for key in self._unclaimed if (self._saved[key]["is"], _parts(key)[2]) == (signature, role)
+        ]
+        if role != "@":  # Repeats are claimed from the source on.
+            keys = [key for key in keys if following is None or following.startswith(_parts(key)[0])]
+            keys.sort(key=lambda key: (-len(_in_order(key)[0]), _in_order(key)[0], _parts(key)[1]))
+        if keys:
+            self._unclaimed.remove(keys[0])
+        return next(iter(keys), None)
 
     def _moved(self, anchor: str, stage: Stage) -> Cursors:
         """The cursors of an anchor and of all that it reads, whose keys lose the joins that led there."""

@@ -1,5 +1,6 @@
 """Opening a stage as a demand has it arranged: scrambled, as one lane's part, or from a saved place on."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from feedline.runtime.demand import Access, Demand, Lane, Scramble
 from feedline.runtime.order import ENDLESS, Request, scrambled
 from feedline.runtime.readers import Cursors, Derived, Reader
 from feedline.runtime.scanning import counted
+
+_log = logging.getLogger("feedline")
 
 
 @dataclass(frozen=True)
@@ -39,27 +42,44 @@ class Span:
 
 
 def opened(stage: Any, demand: Demand) -> Reader:
-    """The stage's reader. If its slots are those of a stage that `anchors`, states record the position."""
+    """The stage's reader. If its slots are those of an anchor, states record the position.
+
+    An anchor is a stage that `anchors`, or one whose inputs are read in no order, so that they cannot.
+    """
     core, name = stage.core, stage.core.named("@")
-    is_anchor = core.anchors and core is not demand.anchored and (stage is core or not stage.sparse)
-    if not is_anchor or demand.access == Access.ANY or demand.within:
+    if core is demand.anchored or (stage is not core and stage.sparse):
         return _arranged(stage, demand)
-    place = {"random": core.random_stages, "scramble": demand.scramble and list(demand.scramble)}
-    if "from" in (saved := demand.saved.get(name, {})):  # Another pipeline began this pass.
-        place = {key: saved.get(key) for key in (*place, "from")}
-    start, scramble = place.get("from", 0), place["scramble"] and Scramble(*place["scramble"])
+    saved = demand.saved.get(name, {})
+    is_adopted = "from" in saved  # Another pipeline began this pass.
+    place = saved if is_adopted else {"random": core.random_stages, "scramble": demand.scramble}
+    scramble = Scramble(*place["scramble"]) if place.get("scramble") else None
+    is_arranged = (scramble or demand.lane) and not core.endless
+    seeks = is_arranged and core.takes_any_order(demand)
+    if not (core.anchors or seeks) or demand.access == Access.ANY or demand.within:
+        return _arranged(stage, demand)
+    by_blocks = int(bool(is_arranged and not seeks))
+    if is_adopted and saved.get("blocks", 0) != by_blocks:
+        log_restart(core)
+        return opened(stage, demand.but(saved={}))
+    start, known = place.get("from", 0), {**place, "blocks": by_blocks}
+    known = {key: value for key, value in known.items() if value or key == "from"}
 
     def cursor(position: int, count: int) -> Cursors:
-        known = {key: value for key, value in place.items() if value}
-        return {name: {"is": core.signature, "at": min(start + position, count), **known}}
+        return {name: known | {"is": core.signature, "at": min(start + position, count)}}
 
     return Span(start, cursor=cursor).of(_arranged(stage, demand.but(anchored=core, scramble=scramble)))
+
+
+def log_restart(stage: Any) -> None:
+    _log.warning("%s starts its pass anew, as this pipeline orders or selects it otherwise", stage.label)
 
 
 def _arranged(stage: Any, demand: Demand) -> Reader:
     # A lane passes through all that follows the repeat, which a last `take(steps)` does not make finite data.
     is_steps = demand.in_lanes and stage.batches and demand.lane and demand.lane.key is None
     lane = None if stage.endless or is_steps else demand.lane
+    if lane and lane.aligned == "rows":
+        return _every_nth(stage, demand, lane)
     if (demand.scramble or lane) and not stage.endless and stage.takes_any_order(demand):
         return _by_position(stage.reader(demand.whole(Access.ANY)), demand.scramble, lane)
     demand = demand if stage.scrambles else demand.but(scramble=None)
@@ -67,7 +87,11 @@ def _arranged(stage: Any, demand: Demand) -> Reader:
         return stage.reader(demand)
     if not stage.blocker:
         return _part(stage.count(), lane).of(stage.reader(demand.whole(Access.SLOTS)), lane.lap)
-    # Only going through all of it tells what is where, so each lane does, and keeps every n-th row.
+    return _every_nth(stage, demand, lane)
+
+
+def _every_nth(stage: Any, demand: Demand, lane: Lane) -> Reader:
+    """Where only going through all of it tells what is where, each lane does, and keeps its own rows."""
     reader = stage.reader(demand.whole(Access.ROWS))
     if not reader.is_dense:
         reader = counted(demand.run, stage.account, reader, lane.lap, stage.named("l"), demand.saved)

@@ -31,7 +31,7 @@ class Lane(NamedTuple):
     of: int
     key: int | None = None  # Chooses the parts. It is the same in all lanes, as is `lap`.
     lap: int = 0
-    aligned: bool = False  # It is zipped with another source, so it must be a range of positions.
+    aligned: str = ""  # It is zipped, so all must be parted alike: by "ranges", or taking "rows" in turn.
 
 
 class Selection(NamedTuple):

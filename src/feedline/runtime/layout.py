@@ -5,6 +5,9 @@ state has. So all states of a pipeline have the same keys, one of them for each 
 each is a list with no dict in it: the epoch and position at which the cursors were taken, and the cursors.
 """
 
+import base64
+import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +15,15 @@ from feedline.runtime.readers import Cursors, above, below
 from feedline.runtime.stage import Stage
 
 _DICT = "="  # Starts a list of keys and values in turn.
+_FEW = 4  # With random access, more cursors are compressed: they are much alike, and a state should be small.
 
 
 def laid_out(stage: Stage, cursors: Cursors, origin: Cursors, at: list[int]) -> dict[str, Any]:
     if not (ranks := stage.distributed) or not ranks.lanes:
-        return {"cursors": [*at, _flat(cursors)]}
+        flat = _flat(cursors)
+        if len(cursors) > _FEW and stage.is_counted and stage.is_cheap():
+            flat = base64.b85encode(zlib.compress(json.dumps(flat, separators=(",", ":")).encode())).decode()
+        return {"cursors": [*at, flat]}
     width = ranks.lanes // ranks.ranks
     lanes = {name.partition("/")[0] for name in cursors if "/" in name}
     lanes |= {str(ranks.rank * width + lane) for lane in range(width)}
@@ -31,7 +38,10 @@ def cursors_in(state: Mapping[str, Any], epoch: int, position: int) -> tuple[Cur
     """The cursors and the origin, unless the state was edited to lie before them. A replay finds the rest."""
 
     def usable(entry: Any) -> dict[str, Any]:
-        return _nested(entry[2]) if entry and entry[0] == epoch and entry[1] <= position else {}
+        if not (entry and entry[0] == epoch and entry[1] <= position):
+            return {}
+        is_packed = isinstance(entry[2], str)
+        return _nested(json.loads(zlib.decompress(base64.b85decode(entry[2]))) if is_packed else entry[2])
 
     cursors = usable(state.get("cursors"))
     for lane, entry in state.get("lanes", {}).items():

@@ -297,12 +297,20 @@ class Stage:
     @functools.cached_property
     def signature(self) -> str:
         """Two stages that share it have the same records in the same slots."""
-        stages = [each for each in self.walk() if self.blocker or not each.keeps_slots]
-        return digest([each.identity for each in stages])
+        stages = list(self.walk())
+        # Once rows have been counted, a slot's record depends on all that may drop one.
+        if any(s.blocker or (s.counts_rows and any(each.sparse for each in s.inputs)) for s in stages):
+            return digest([[each.identity, each.likeness] for each in stages])
+        return digest([each.likeness for each in stages if not each.keeps_slots])
 
     @functools.cached_property
     def sources_signature(self) -> str:
-        return digest([each.identity for each in self.walk() if not each.inputs])
+        return digest([each.likeness for each in self.walk() if not each.inputs])
+
+    @property
+    def likeness(self) -> Any:
+        """JSON for what decides which record is in which of its slots."""
+        return self.identity
 
     @property
     def mask(self) -> str | None:

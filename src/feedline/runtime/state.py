@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import operator
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -126,7 +127,7 @@ def _parse(state: Any) -> tuple[int, Progress, range, list[str]]:
     """Checkpoint libraries may give numbers back as arrays of rank 0, and lists as tuples."""
     if not isinstance(state, Mapping):
         raise StateError(f"this is not a feedline state, but a {type(state).__name__}.", _PASS_IT)
-    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError, zlib.error):
         if (version := operator.index(state["version"])) > VERSION:
             problem = f"this state has format version {version}, and this feedline reads up to {VERSION}."
             raise StateError(problem, "Upgrade feedline.")

@@ -119,7 +119,10 @@ class Zip(Stage):
         return min(counts)
 
     def asks(self, demand: Demand, number: int) -> Demand:
-        lane = demand.lane and demand.lane._replace(aligned=True)
+        lane = demand.lane
+        if lane and not lane.aligned:
+            has_no_ranges = any(each.blocker and not (each.inputs or each.divides) for each in self.walk())
+            lane = lane._replace(aligned="rows" if has_no_ranges else "ranges")
         return demand.but(leaves=frozenset(self._own(demand.leaves, number)), lane=lane, again=False)
 
     def read(self, demand: Demand, *inputs: Reader) -> Read:

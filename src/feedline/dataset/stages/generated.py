@@ -39,14 +39,16 @@ class Context:
     """
 
     def __init__(self, epoch: int, lap: int = 0, lane: int = 0, lanes: int = 1) -> None:
-        self.epoch, self.lanes, self._lane = epoch, lanes, lane
-        self.rng = np.random.default_rng(key_of("context", epoch, lap))
-        self._told_lane = False
+        rng = np.random.default_rng(key_of("context", epoch, lap))
+        self.lanes, self._values, self._seen = lanes, {"epoch": epoch, "lane": lane, "rng": rng}, set[str]()
 
-    @property
-    def lane(self) -> int:
-        self._told_lane = True
-        return self._lane
+    def _told(self, name: str) -> Any:
+        self._seen.add(name)
+        return self._values[name]
+
+    epoch = property(lambda self: self._told("epoch"))
+    lane = property(lambda self: self._told("lane"))
+    rng = property(lambda self: self._told("rng"))
 
 
 class Generated(Sequential):
@@ -83,10 +85,11 @@ class Generated(Sequential):
         elements, saved = self._elements(iterator, position), cursor
         work = self.work(demand, lambda: self._converted)
         while True:
-            if keeper and position % _SAVED_EVERY == 0 and position > cursor["row"]:
+            # Before its first element, an object may still tell the state that its last pass ended in.
+            if keeper and position % _SAVED_EVERY == 1 and position > cursor["row"]:
                 state = copy.deepcopy(call_user(self, "the generator's state_dict", keeper.state_dict))
                 saved = {"row": position, "state": state}
-            most = min(want.rows, _SAVED_EVERY - position % _SAVED_EVERY if keeper else 1 << 16)
+            most = min(want.rows, 1 + -position % _SAVED_EVERY if keeper else 1 << 16)
             taken, first, failure = [], position, None
             try:
                 for element in itertools.islice(elements, most):
@@ -102,12 +105,24 @@ class Generated(Sequential):
                 return
 
     @functools.cached_property
+    def looks_at(self) -> set[str]:
+        """What it asks its context for, before its first element."""
+        context = Context(0)
+        if callable(self._make) and _takes_context(self._make):
+            next(self._elements(self._start(context, None, copied=True)[0], 0), None)
+        return context._seen
+
+    @property
     def divides(self) -> bool:  # type: ignore[override]
-        """Whether it looks at its lane."""
-        if not (callable(self._make) and _takes_context(self._make)):
-            return False
-        next(self._elements(self._start(context := Context(0), None, copied=True)[0], 0), None)
-        return context._told_lane
+        return "lane" in self.looks_at
+
+    @property
+    def likeness(self) -> Any:
+        make = self._make.func if isinstance(self._make, functools.partial) else self._make
+        return [self.label, getattr(make, "__name__", type(make).__name__)]
+
+    def repeats(self) -> str:
+        return "all its work"
 
     def content(self) -> Any:
         return self._make
@@ -132,6 +147,9 @@ class Generated(Sequential):
             elif copied and _has_state(made):  # Or this pass would move the place of another.
                 made = copy.deepcopy(made)
             if _has_state(made) and state is not None:
+                if hasattr(made, "set_epoch"):  # Hugging Face's would start every later pass from this state.
+                    made = copy.copy(made)
+                    made.__dict__ = dict(vars(made))  # Their copies share it.
                 made.load_state_dict(copy.deepcopy(state))
             iterator: Any = iter(made)
             if _has_state(made) or not _has_state(iterator):
@@ -184,7 +202,10 @@ class _Elements:
 
 
 def _has_state(value: Any) -> bool:
-    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict") and not isinstance(value, type)
+    if not (hasattr(value, "state_dict") and hasattr(value, "load_state_dict")) or isinstance(value, type):
+        return False
+    parameters = inspect.signature(value.state_dict).parameters.values()  # Some must be told their place.
+    return all(p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
 
 
 def _takes_context(fn: Callable[..., Any]) -> bool:

@@ -6,14 +6,17 @@ from feedline.core import tree
 from feedline.core.batching import group, ungroup
 from feedline.core.chunk import Chunk
 from feedline.core.dim import Dim
-from feedline.core.errors import ArgumentError
+from feedline.core.errors import ArgumentError, ShapeError
 from feedline.dataset.stages.batching import Batching
 from feedline.dataset.stages.grouping import Groups, grouped_work, so_far
+from feedline.dataset.stages.ordering import Repeat, Slice
 from feedline.runtime.demand import Demand, Lane
 from feedline.runtime.order import Request, inner_lap
 from feedline.runtime.parts import Done, Part, Wish, Work
 from feedline.runtime.readers import Read, Reader
 from feedline.runtime.stage import Stage
+
+_AFTER_DISTRIBUTE = "Move what follows the batching to after distribute, where it sees all of a rank's rows."
 
 
 def in_lanes(source: Stage, rank: int, ranks: int, lanes: int) -> tuple[Stage, Stage]:
@@ -22,7 +25,7 @@ def in_lanes(source: Stage, rank: int, ranks: int, lanes: int) -> tuple[Stage, S
         advice = f"Choose lanes that every number of ranks you will use divides, such as lanes={ranks * 8}."
         raise ArgumentError(f"{ranks} ranks cannot share {lanes} lanes equally.", advice)
     steps = source
-    while steps.name == "take" or steps.keeps_slots:
+    while isinstance(steps, Slice) or steps.keeps_slots:
         steps = steps.input
     if not steps.endless:
         raise ArgumentError(
@@ -33,13 +36,25 @@ def in_lanes(source: Stage, rank: int, ranks: int, lanes: int) -> tuple[Stage, S
     lane = _narrowed(source, lanes)
     later: list[Stage] = []
     if any(isinstance(size, Dim) for spec in tree.leaves(lane.spec) for size in spec.outer):
-        # The lanes' parts differ in shape, so they are padded together, and what follows sees the rank's
-        # batch.
+        # The lanes' parts differ in shape, so they are padded together. What follows sees the rank's batch.
         while not isinstance(source, Batching):
-            if not (source.follows_ranks or source.name in ("take", "skip")):
-                raise _misplaced(source, "batches whose shapes differ")
+            if not (source.follows_ranks or isinstance(source, Slice)):
+                raise ArgumentError(
+                    f"with lanes, {source.label} cannot come between batches whose shapes differ and "
+                    "distribute.",
+                    f"It is here:\n  {source.origin}\nMove it before the batching.",
+                )
             source, later = source.input, [source, *later]
         lane = source.for_lane(lanes)
+    else:
+        for name, whole, part in zip(
+            tree.names(lane.spec), *map(tree.leaves, (source.spec, lane.spec)), strict=True
+        ):
+            if not part.rank or whole.outer != (part.outer[0] * lanes, *part.outer[1:]):
+                raise ShapeError(
+                    f"cannot join the lanes' parts of {name!r}: the first axis of {whole} is not the batch.",
+                    _AFTER_DISTRIBUTE,
+                )
     own: Stage = Lanes(lane, range(lanes // ranks * rank, lanes // ranks * (rank + 1)), lanes)
     for stage in later:
         own = stage.again(own)
@@ -48,21 +63,20 @@ def in_lanes(source: Stage, rank: int, ranks: int, lanes: int) -> tuple[Stage, S
 
 def _narrowed(stage: Stage, lanes: int) -> Stage:
     """The same pipeline, with its last batches a lane's."""
+    batching = next(each for each in reversed(list(stage.walk())) if isinstance(each, Batching))
+    if not stage.endless if stage is batching else isinstance(stage, Repeat) and not stage.input.endless:
+        raise ArgumentError(
+            "lanes divide the data at its repeat, so the batches must be made after that.",
+            f"They are made here:\n  {batching.origin}\nSwap them: ds.repeat().batch(n)",
+        )
     if isinstance(stage, Batching):
-        if not stage.endless:
-            raise ArgumentError(
-                "lanes divide the data at its repeat, so the batches must be made after that.",
-                f"They are made here:\n  {stage.origin}\nSwap them: ds.repeat().batch(n)",
-            )
         return stage.for_lane(lanes)
-    return stage.again(*(_narrowed(each, lanes) for each in stage.inputs))
-
-
-def _misplaced(stage: Stage, what: str) -> ArgumentError:
-    return ArgumentError(
-        f"with lanes, {stage.label} cannot come between {what} and distribute.",
-        f"It is here:\n  {stage.origin}\nMove it before the batching.",
-    )
+    inputs = [_narrowed(each, lanes) for each in stage.inputs]
+    try:
+        return stage.again(*inputs)
+    except ShapeError as error:
+        problem = f"with lanes, {stage.label} sees one lane's part of each batch: {error.problem}"
+        raise ShapeError(problem, f"It is here:\n  {stage.origin}\n{_AFTER_DISTRIBUTE}") from None
 
 
 class Lanes(Stage):

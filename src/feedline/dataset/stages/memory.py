@@ -13,7 +13,8 @@ import numpy as np
 from feedline.core import arguments, tree
 from feedline.core.chunk import Chunk, Places
 from feedline.core.column import DenseColumn
-from feedline.core.elements import observed_spec
+from feedline.core.digest import digest
+from feedline.core.elements import observed_spec, to_elements
 from feedline.core.errors import ArgumentError, ShapeError
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, as_specs
@@ -92,6 +93,15 @@ class Arrays(Source):
             return Chunk(taken, Places.numbered(request.positions))
 
         return load
+
+    @functools.cached_property
+    def likeness(self) -> Any:
+        """A few rows tell it from other arrays of its length."""
+        rows = np.linspace(0, self._count - 1, min(self._count, 8), dtype=np.int64)
+        sample = Chunk(
+            {leaf: column.take(rows) for leaf, column in enumerate(self._columns)}, Places.numbered(rows)
+        )
+        return [self.label, digest(to_elements(sample, self.spec))]
 
     def content(self) -> Any:
         return self._columns

@@ -194,11 +194,11 @@ class Repeat(Stage):
         return read
 
     def reader(self, demand: Demand) -> Reader:
+        if demand.access == Access.ANY:
+            return super().reader(demand)
         cursor = demand.saved.get(self.named(), {"row": 0, "pass": 0})
         if not (demand.scramble or demand.lane or any("from" in each for each in demand.saved.values())):
             reader = super().reader(demand)
-            if demand.access == Access.ANY:
-                return reader
             if reader.can_seek and reader.is_dense and cursor["row"] == cursor["pass"] * self.input.count():
                 return reader
         return taped(self, demand, self._stream)

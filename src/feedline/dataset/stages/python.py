@@ -221,7 +221,8 @@ class Python(RowWise):
         def scaled(spec: Spec) -> Spec:
             return spec.with_outer([new, *spec.outer[1:]]) if spec.outer[:1] == (old,) else spec
 
-        vars(stage).pop("branches", None)
+        for cached in ("branches", "core", "signature"):
+            vars(stage).pop(cached, None)
         RowWise.__init__(stage, self.label, tree.map_leaves(scaled, self.spec), source)
         stage.random_stages, stage.origin, stage.reads = self.random_stages, self.origin, self.reads
         stage._job = replace(self._job, takes=source.spec, gives=tree.map_leaves(scaled, self._job.gives))

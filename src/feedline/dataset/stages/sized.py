@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -51,8 +50,8 @@ class BySize(ByLength):
         super().__init__(label, measure, batch, self._multiple, remainder, collation_for)
 
     def for_lane(self, lanes: int) -> Stage:
-        multiple = self._multiple // math.gcd(self._multiple, lanes)
-        return self.again(self.input, at={2: self._total // lanes, 3: multiple})
+        """Lanes give different numbers of rows, so each must keep to the multiple."""
+        return self.again(self.input, at={2: max(1, self._total // lanes)})
 
     def stream(self, demand: Demand, cursor: Any, want: Want) -> Iterator[Segment]:
         row = cursor["row"]

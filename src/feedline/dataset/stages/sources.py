@@ -24,6 +24,7 @@ class Source(Stage):
 
     def __init__(self, name: str, shown: str, spec: Tree, on_error: str = "raise") -> None:
         tolerant = arguments.choice("on_error", on_error, ("raise", "skip", "replace")) != "raise"
+        self._described = f"{name}({shown})"
         shown += f', on_error="{on_error}"' * tolerant
         super().__init__(f"{name}({shown})", spec)
         self.on_error = frozenset([on_error] * tolerant)
@@ -34,6 +35,10 @@ class Source(Stage):
 
     def read(self, demand: Demand, *inputs: Reader) -> Read:
         return self.guarded(demand, loading(self, demand, functools.partial(self.loader, demand)))
+
+    @property
+    def likeness(self) -> Any:
+        return [self._described, self.detail()]  # A record that fails has its slot, whatever becomes of it.
 
     @property
     def thins(self) -> bool:

@@ -12,8 +12,11 @@ from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, ShapeError
 from feedline.core.keys import key_of
 from feedline.core.spec import Spec
+from feedline.dataset.stages.buffered import BufferedShuffle
+from feedline.dataset.stages.generated import Generated
 from feedline.dataset.stages.mapping import Filter
 from feedline.dataset.stages.ordering import Repeat, Subset
+from feedline.dataset.stages.unbatching import Unbatch
 from feedline.graph.trace import as_tensor
 from feedline.ops.text import hash_bucket
 from feedline.runtime.demand import Access, Demand
@@ -23,6 +26,7 @@ from feedline.runtime.readers import Read, Reader
 from feedline.runtime.stage import Stage
 
 BY_KEY = "Or split by a key of each element: ds.split(0.9, 0.1, by=lambda example: example['id'])"
+_ONLY_BY_KEY = BY_KEY.replace("Or split", "Split")
 
 
 def split(source: Stage, fractions: Sequence[Any], seed: Any, by: Callable[[Any], Any] | None) -> list[Stage]:
@@ -70,6 +74,10 @@ class Split(Subset):
         self.by_blocks = self.by_blocks if self._in_order else None
         self.divides = self.scrambles = bool(self.by_blocks)
 
+    @property
+    def likeness(self) -> Any:
+        return [self.identity, self._in_order]
+
     def slots(self, *counts: int) -> int:
         return len(self._share.ranks(self.input_count))
 
@@ -100,7 +108,7 @@ class Split(Subset):
     @functools.cached_property
     def input_count(self) -> int:
         for stage in self.input.walk():
-            stage.check_count(BY_KEY.replace("Or split", "Split"))
+            stage.check_count(_ONLY_BY_KEY)
         return self.input.count()
 
     @functools.cached_property
@@ -170,18 +178,24 @@ def _refuse_moving_slots(source: Stage) -> None:
         "replace" in s.input.on_error for s in stages if s.batches or s.name in ("cache", "unbatch", "pack")
     )
     for stage in stages:
+        way = (
+            f"Split first, and {stage.name if stage.inputs else 'go on with'} each part afterwards.\n{BY_KEY}"
+        )
         if isinstance(stage, Repeat):
             why = "repeats its elements"
         elif stage.reorders and (counts_rows or not stage.keeps_slots):
             why = "changes the order in each epoch"
-        elif stage.name == "shuffle" and stage.blocker is stage and any(each.moves for each in stage.walk()):
+        elif isinstance(stage, Generated) and stage.looks_at & {"epoch", "rng"}:
+            why, way = "may change the order in each epoch", _ONLY_BY_KEY
+        elif isinstance(stage, BufferedShuffle) and any(each.moves for each in stage.walk()):
             why = "orders files by where they are stored"
+        elif isinstance(stage, Unbatch) and stage.length and stage.input.sparse:
+            why = "numbers its entries otherwise where elements may be dropped"
         elif not stage.inputs and stage.on_error and (counts_rows if stage.sparse else is_replaced):
             why = "passes over damaged records before they are numbered"
         else:
             continue
         raise ArgumentError(
             f"cannot split after {stage.label}, which {why}: the parts would leak into each other.",
-            f"That stage is here:\n  {stage.origin}\nSplit first, and "
-            f"{stage.name if stage.inputs else 'go on with'} each part afterwards.\n{BY_KEY}",
+            f"That stage is here:\n  {stage.origin}\n{way}",
         )

@@ -23,13 +23,8 @@ _PARENTS_KEPT = 4
 
 
 def unbatch(source: Stage) -> Stage:
-    lengths = {spec.shape[0] if spec.rank else None for spec in tree.leaves(source.spec)}
-    length = lengths.pop() if len(lengths) == 1 else None
-    return (
-        EvenUnbatch(source, length)
-        if isinstance(length, int) and length and not source.sparse
-        else Unbatch(source)
-    )
+    stage = Unbatch(source)
+    return EvenUnbatch(source) if stage.length and not source.sparse else stage
 
 
 class Unbatch(RowWise):
@@ -53,6 +48,8 @@ class Unbatch(RowWise):
         super().__init__(
             "unbatch()", tree.map_leaves(lambda s: s.with_outer(s.outer[1:]), source.spec), source
         )
+        length, *others = {spec.shape[0] for spec in named.values()}
+        self.length = length if isinstance(length, int) and not others else 0  # If all elements have one.
         self._named, self.batches, self.mask_key = named, False, None
         self.reorders = self.multiplies and any(stage.varies for stage in self.walk())
 
@@ -84,18 +81,21 @@ class EvenUnbatch(Unbatch):
 
     keeps_slots = multiplies = False
 
-    def __init__(self, source: Stage, length: int) -> None:
+    def __init__(self, source: Stage) -> None:
         super().__init__(source)
-        self._length, self.by_blocks = length, None
+        self.by_blocks = None
 
     def slots(self, *counts: int) -> int:
-        return min(ENDLESS, counts[0] * self._length)
+        return min(ENDLESS, counts[0] * self.length)
 
     def consumed(self, position: int, *counts: int) -> Sequence[int]:
-        return [position // self._length]
+        return [position // self.length]
 
     def needed(self, stop: int, *counts: int) -> Sequence[int]:
-        return [-(-stop // self._length)]
+        return [-(-stop // self.length)]
+
+    def repeats(self) -> str:
+        return "each element that it has an entry of"
 
     def opened(self, stage: Stage, demand: Demand) -> Reader:
         return stage.elements(demand)
@@ -119,23 +119,23 @@ class EvenUnbatch(Unbatch):
 
         def entries(parents: Part, part: Part, wish: Wish) -> Done:
             (request,) = part.inputs  # Its positions count the entries of `parents`.
-            done, own = parents.compute(everything), request.positions // self._length
+            done, own = parents.compute(everything), request.positions // self.length
             good = np.flatnonzero(~np.isin(own, list(done.failed)))
             failed = {slot: done.failed[own[slot]] for slot in np.delete(np.arange(part.rows), good).tolist()}
-            rows = done.each_slot.searchsorted(own[good]) + request.positions[good] % self._length
+            rows = done.each_slot.searchsorted(own[good]) + request.positions[good] % self.length
             return Done.of(done.chunk.take(rows), good if failed else None, failed).more(wish)
 
         def read(request: Request) -> Part:
-            parents, inside = np.divmod(request.positions, self._length)
+            parents, inside = np.divmod(request.positions, self.length)
             distinct, which = _distinct(np.column_stack([parents, request.laps]))
-            is_cut = np.bincount(which) < self._length
+            is_cut = np.bincount(which) < self.length
             first, last = int(is_cut[0]), len(distinct) - int(is_cut[-1] and len(distinct) > 1)
             with making:
                 cut = [shared(*each) for each in (*distinct[:first].tolist(), *distinct[last:].tolist())]
             parts = cut[:first]
             parts += [read_parents(Request(*distinct[first:last].T.copy()))] if first < last else []
             work = functools.partial(entries, Part.joining(parts + cut[first:]))
-            return Part(work, request.at(which * self._length + inside))
+            return Part(work, request.at(which * self.length + inside))
 
         return read
 
