@@ -215,6 +215,15 @@ def test_stand_ins_keep_random_access_and_a_ranks_share(tmp_path):
     assert len(calls) < 0.16 * 600
 
 
+@pytest.mark.parametrize("method", ["fit", "concatenate"])
+def test_stand_ins_are_packed(tmp_path, method):
+    ds = fl.read_tfrecords(written(tmp_path, 60, compression="gzip"), ID, on_error="replace")
+    found = ids(
+        ds.map_python(fragile, ID).map(lambda row: {"id": fl.full(2, row["id"])}).pack(4, method=method)
+    )
+    assert len(found) == 120 and set(found) == {n for n in range(60) if n % 10 != 3}
+
+
 def test_a_long_run_of_failures_is_replaced_from_afar_or_named(tmp_path):
     def late(row):
         return {"id": row["id"] if row["id"] >= 300 else 1 // 0}
@@ -393,7 +402,7 @@ def test_other_weights_sources_stages_and_batch_size_keep_each_sources_place(tmp
     a, b, c = rows(300).shuffle().repeat(), numbers(tmp_path, 70, 2, 10)[0], rows(5, 2000).repeat()
     b = b.map(lambda row: {"id": row["id"] + 1000}).repeat()
     before = fl.mix([a, b], [1, 1]).batch(10)
-    noisy = rows(300).map(lambda row: {"id": row["id"] + fl.random.integers(0, 1)}).shuffle().repeat()
+    noisy = drawing(rows(300)).shuffle().repeat()
     head, tail = changed(
         before, fl.mix([c, b, noisy], [1, 2, 5]).filter(lambda r: r["id"] >= 0).batch(7), 20, 100
     )
@@ -446,6 +455,10 @@ def test_lanes_go_on_under_another_batch_size_given_every_ranks_state():
     assert sorted(found) == list(range(400))
 
 
+def drawing(ds):
+    return ds.map(lambda row: {"id": row["id"] + fl.random.integers(0, 1)})
+
+
 def everything(ds):
     return ds.filter(lambda row: row["id"] >= 0)
 
@@ -456,8 +469,9 @@ def everything(ds):
         (lambda ds: ds.split(0.9, 0.1)[0], lambda ds: everything(ds).split(0.9, 0.1)[0]),
         (lambda ds: ds.filter(lambda row: row["id"] % 2 == 0).cache(), lambda ds: everything(ds).cache()),
         (lambda ds: ds.shuffle(20), lambda ds: ds.shuffle(200)),
+        (lambda ds: ds.shuffle().take(300), lambda ds: drawing(ds).shuffle().take(300)),
     ],
-    ids=["split", "cache", "buffer"],
+    ids=["split", "cache", "buffer", "draws"],
 )
 @pytest.mark.parametrize("steps", [1, 9])
 def test_a_position_is_not_taken_over_into_another_order(before, after, steps):

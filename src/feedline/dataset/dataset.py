@@ -291,7 +291,9 @@ class Dataset:
         """Padded batches of elements alike in length, with rows times the longest at most `max_total`.
 
         The rows are a multiple of `multiple`, such as the number of ranks. Those left over at the end of the
-        data are the remainder. `length_fn` is traced. The other arguments are those of `padded_batch`.
+        data are the remainder. In lanes, each lane's part keeps to its share of `max_total`, and padding
+        them together can take a rank's batch past that. `length_fn` is traced. The other arguments are those
+        of `padded_batch`.
         """
         remainder = Remainder.of(drop_remainder, pad_remainder, mask_key)
         padded = self._padded(shapes, fill, lengths_key, side)
@@ -436,7 +438,8 @@ class Dataset:
         Args:
             state: What `state_dict` gave, or a list of that from all ranks, which with lanes saves a replay.
             strict: With False, the state may be another pipeline's. Each source that both have goes on from
-                where it stood. Rows that were in buffers may repeat, and none is lost.
+                where it stood. Rows that were in buffers may repeat, and none is lost. The position
+                starts at 0, so a last `take` or `skip` counts from there.
         """
         self._epochs.load(state, strict)
 

@@ -49,13 +49,15 @@ def opened(stage: Any, demand: Demand) -> Reader:
     core, name = stage.core, stage.core.named("@")
     if core is demand.anchored or (stage is not core and stage.sparse):
         return _arranged(stage, demand)
+    if demand.access == Access.ANY:  # There is no place to record, or to go on from.
+        return _arranged(stage, demand.but(saved={}))
     saved = demand.saved.get(name, {})
     is_adopted = "from" in saved  # Another pipeline began this pass.
     place = saved if is_adopted else {"random": core.random_stages, "scramble": demand.scramble}
     scramble = Scramble(*place["scramble"]) if place.get("scramble") else None
     is_arranged = (scramble or demand.lane) and not core.endless
     seeks = is_arranged and core.takes_any_order(demand)
-    if not (core.anchors or seeks) or demand.access == Access.ANY or demand.within:
+    if not (core.anchors or seeks) or demand.within:
         return _arranged(stage, demand)
     by_blocks = int(bool(is_arranged and not seeks))
     if is_adopted and saved.get("blocks", 0) != by_blocks:

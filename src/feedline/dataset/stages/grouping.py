@@ -102,7 +102,7 @@ def grouped_work(
         return done if wish.is_idle else done.then(lambda: combined(groups)).more(wish)
 
     def combined(groups: Groups) -> Done:
-        done = tried(lambda some: combine(some, some.part.inputs[0]), groups, go_on=False)
+        done = tried(lambda some: combine(some, some.part.inputs[0].keeping(needs)), groups, go_on=False)
         blame(done.failed, None, stage.origin, tolerant=False)
         return done
 

@@ -63,11 +63,11 @@ def in_lanes(source: Stage, rank: int, ranks: int, lanes: int) -> tuple[Stage, S
 
 def _narrowed(stage: Stage, lanes: int) -> Stage:
     """The same pipeline, with its last batches a lane's."""
-    batching = next(each for each in reversed(list(stage.walk())) if isinstance(each, Batching))
-    if not stage.endless if stage is batching else isinstance(stage, Repeat) and not stage.input.endless:
+    batches = stage.input if isinstance(stage, Repeat) else stage
+    if isinstance(stage, Batching | Repeat) and not batches.endless:
         raise ArgumentError(
             "lanes divide the data at its repeat, so the batches must be made after that.",
-            f"They are made here:\n  {batching.origin}\nSwap them: ds.repeat().batch(n)",
+            f"They are made here:\n  {batches.origin}\nSwap them: ds.repeat().batch(n)",
         )
     if isinstance(stage, Batching):
         return stage.for_lane(lanes)

@@ -184,6 +184,9 @@ class Filter(Measure):
         advice = "Return one condition, such as x > 0. Reduce an array of them with .all() or .any()."
         self.need("b", "filter needs a bool[] from its function", advice)
 
+    def goes_back(self) -> None:
+        return None
+
     def repeats(self) -> str | None:
         return super().repeats() if "skip" in self.on_error else "the verdicts"
 

@@ -131,14 +131,17 @@ class Mixing(Stage):
     def detail(self) -> Any:
         return self.weights
 
+    @property
+    def likeness(self) -> Any:
+        return [self.identity, self.random_stages]
+
     def key_for(self, demand: Demand) -> np.uint64:
         return key_of(int(self._key), demand.lane.number) if demand.lane else self._key
 
     def unread(self, number: int) -> ArgumentError:
         return ArgumentError(
             "this mix ends when its first dataset runs out, so shuffling or repeating it would only ever "
-            "read "
-            f"the start of dataset {number}.",
+            f"read the start of dataset {number}.",
             f"The mix is here:\n  {self.origin}\nShuffle and repeat each dataset instead: "
             'fl.mix([a.shuffle().repeat(), b.shuffle().repeat()], weights)\nOr read all of each: stop="all"',
         )

@@ -16,7 +16,7 @@ from feedline.runtime.arranging import Span
 from feedline.runtime.demand import Access, Demand, Scramble, Selection
 from feedline.runtime.order import ENDLESS, Request, inner_lap, permute
 from feedline.runtime.readers import Cursors, Read, Reader, Restart, Segment, Want
-from feedline.runtime.stage import Stage, taped
+from feedline.runtime.stage import Stage, digest, taped
 
 _EMPTY_PASSES = 1000  # So many in a row end the repeat of something random.
 
@@ -135,6 +135,14 @@ class Shuffle(Stage):
         self._seed = seed
         self.varies = self.reorders = reshuffle
         self.random_stages += 1
+
+    @property
+    def likeness(self) -> Any:
+        return [self.identity, self.random_stages]
+
+    @functools.cached_property
+    def signature(self) -> str:
+        return digest([self.input.signature, self.identity])  # Its own cursor tells its number.
 
     def asks(self, demand: Demand, number: int) -> Demand:
         return demand.but(access=Access.ANY, again=True)

@@ -53,7 +53,7 @@ class RowWise(Stage):
         return self.multiplies or "skip" in self.on_error
 
     def goes_back(self) -> str | None:
-        return "one element" if self.multiplies and self.name != "filter" else None
+        return "one element" if self.multiplies else None
 
     def repeats(self) -> str | None:
         if "skip" in self.on_error:
