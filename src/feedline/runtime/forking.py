@@ -22,7 +22,7 @@ class Fork:
         if self._pid == 0:
             try:
                 gc.freeze()  # The parent's garbage is the parent's to finalize.
-                os.setsid()  # Ctrl-C then reaches only the parent, which ends it.
+                signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent ends it.
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 _reopen(offsets)
                 main()

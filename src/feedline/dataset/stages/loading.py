@@ -25,6 +25,7 @@ from feedline.runtime.demand import Demand
 from feedline.runtime.order import Request
 from feedline.runtime.parts import Done, Work
 from feedline.runtime.processes import ForkedWorkers, Workers
+from feedline.runtime.report import HANDOVER
 from feedline.runtime.stage import Stage
 
 _COLLATING = -1  # In place of an item's index.
@@ -112,6 +113,7 @@ class Load(RowWise):
                 error.record, error.row = None if error.row == _COLLATING else error.row, None
                 return Done.nothing(dict.fromkeys(range(chunk.rows), error))
 
+        run.pace(HANDOVER).row_bytes = 1  # Or the other workers would wait to see how large a batch is.
         if job.workers == "processes":
             workers = run.closing(
                 ForkedWorkers(job, run.pool.size) if parcels.FORKS else Workers(pickled(job), self.reads)  # type: ignore[arg-type]
