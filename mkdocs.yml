@@ -1,32 +1,28 @@
 site_name: feedline
-site_description: Shape-checked training input pipelines from TFRecord files.
+site_description: Training input pipelines that know every shape, on the files that you have.
 theme:
   name: readthedocs
   navigation_depth: 3
 
 nav:
   - index.md
-  - Guide:
-      - guide.md
+  - Manual:
+      - pipelines.md
       - reading.md
       - map.md
       - images.md
       - text-audio.md
       - training.md
-      - remote.md
-      - from-tf-data.md
+      - architecture.md
   - Reference:
       - api.md
       - numpy.md
-      - commands.md
-      - errors.md
-      - faults.md
-      - formats.md
-      - limits.md
       - tfrecords.md
-  - Design:
+      - commands.md
+      - migrating.md
+      - limits.md
+      - formats.md
       - performance.md
-      - architecture.md
 
 validation:
   anchors: warn

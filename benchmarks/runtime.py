@@ -1,4 +1,4 @@
-"""How feedline alone behaves: `python -m benchmarks.runtime [scaling gil busy start growth]`."""
+"""How feedline alone behaves: `python -m benchmarks.runtime [scaling gil busy host start growth]`."""
 
 import os
 import shutil
@@ -86,6 +86,16 @@ def busy(name):
     return f"{median(ratios):.0%} of the idle rate"
 
 
+def host(name):
+    """What is left without the SIGBUS handler, and beside a busy loop without the short switch interval."""
+    code = f"from benchmarks.runtime import *\nprint(rate(pipeline({name!r})))"
+    ratios = [
+        float(in_process(code, FEEDLINE_KEEP_SIGBUS="1")) / float(in_process(code)) for _ in range(ROUNDS)
+    ]
+    code = f"from benchmarks.runtime import *\nprint(busy({name!r}), end='')"
+    return f"{median(ratios):.0%} of the rate; {in_process(code, FEEDLINE_KEEP_SWITCH_INTERVAL='1')}"
+
+
 def start(name):
     """Seconds from starting Python to the first batch, the first time ever and afterwards."""
     load(name).data.ensure()
@@ -121,7 +131,7 @@ def growth(name):
 
 
 def main():
-    checks = {check.__name__: check for check in (scaling, gil, busy, start, growth)}
+    checks = {check.__name__: check for check in (scaling, gil, busy, host, start, growth)}
     for check in sys.argv[1:] or checks:
         print(f"{check}: {checks[check].__doc__.splitlines()[0]}")
         for name in NAMES:

@@ -13,7 +13,7 @@ BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page
     for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if BLOCK.search(page.read_text()) and page.name != "errors.md"  # That page has a test of its own.
+    if BLOCK.search(page.read_text())
 ]
 
 

@@ -1,4 +1,4 @@
-"""Shape-checked training input pipelines from TFRecord files, for PyTorch, JAX and NumPy."""
+"""Training input pipelines for PyTorch, JAX and NumPy, which know every shape and resume exactly."""
 
 from feedline import numpy as numpy
 from feedline.core.dim import Dim
@@ -59,7 +59,7 @@ from feedline.runtime.iterator import Iterator
 from feedline.runtime.report import Stats
 from feedline.storage.file import File
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AccessError",

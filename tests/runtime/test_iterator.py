@@ -180,3 +180,19 @@ def test_running_out_of_memory_names_the_option():
     code = f"{limit}\nimport pickle, sys\nlist(pickle.load(sys.stdin.buffer))"
     run = subprocess.run([sys.executable, "-c", code], input=pickle.dumps(ds), capture_output=True)
     assert b"MemoryError" in run.stderr and b"with_options(memory=" in run.stderr
+
+
+@pytest.mark.parametrize("kept", ["", "1"])
+def test_the_process_can_keep_its_switch_interval_and_its_signals(tmp_path, kept):
+    (path,) = fl.write_tfrecords(tmp_path / "a", [{"n": n} for n in range(100)])
+    code = f"""
+import re, signal, sys, feedline as fl
+next(batches := iter(fl.read_tfrecords({path!r}).shuffle().repeat().batch(8)))
+caught = int(re.search(r"SigCgt:\\s*(\\w+)", open("/proc/self/status").read())[1], 16)
+print(sys.getswitchinterval() == 0.005, not caught >> signal.SIGBUS - 1 & 1)
+"""
+    env = os.environ | {"FEEDLINE_KEEP_SWITCH_INTERVAL": kept, "FEEDLINE_KEEP_SIGBUS": kept}
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
+        == [str(bool(kept))] * 2
+    )

@@ -1,4 +1,4 @@
-"""docs/errors.md is true: each mistake gets the very message shown, and each fix runs.
+"""errors.md is true: each mistake gets the very message shown, and each fix runs.
 
 After changing a message on purpose, rewrite the page with `python tests/scenarios/test_errors.py`.
 """
@@ -14,7 +14,7 @@ import pytest
 
 import feedline as fl
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "errors.md"
+PAGE = Path(__file__).with_name("errors.md")
 CODE = r"```python\n(?P<{}>(?:(?!```).)*)```"
 ENTRY = re.compile(
     rf"^### (?P<title>[^\n]+)\n\n{CODE.format('mistake')}\n\n```text\n(?P<message>(?:(?!```).)*)```"

@@ -35,7 +35,10 @@ class Queue:
     """A bounded queue of elements whose spec is all that its producers know.
 
     Elements leave in the order of arrival, so this is the one part that is neither deterministic nor
-    resumable. Readers drain it, and end when every producer has ended or it is closed.
+    resumable. Readers drain it, and end when every producer has ended or it is closed: so feed every producer
+    before reading, and call `close` after the last `put`. A `with` block, garbage collection and exit close
+    it too. A producer's error stops the others, and reaches every reader after the elements before it.
+    It is for threads only: it cannot be pickled, and raises if it is used after a fork.
 
     Args:
         capacity: How many elements it holds before producers wait.

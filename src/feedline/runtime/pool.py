@@ -1,6 +1,7 @@
 """The worker threads of one iterator."""
 
 import contextlib
+import os
 import sys
 import threading
 import time
@@ -124,7 +125,7 @@ class _Switching:
         self._before: float | None = None
 
     def hurry(self, pool: Pool) -> None:
-        if not pool.stopped:
+        if not (pool.stopped or os.environ.get("FEEDLINE_KEEP_SWITCH_INTERVAL")):
             self._pools.add(pool)
             if (interval := sys.getswitchinterval()) > 2 * _SWITCH_INTERVAL:
                 self._before = interval

@@ -1,4 +1,4 @@
-"""An index as the cache folder holds it: an array of int64, some JSON, and a footer. See docs/faults.md."""
+"""An index as the cache folder holds it: an array of int64, some JSON, and a footer. See docs/formats.md."""
 
 import contextlib
 import json

@@ -87,6 +87,8 @@ def are_supported() -> bool:
 
 def are_guarded() -> bool:
     """Whether our handler is the one in force. If another has displaced it, that one is left in place."""
+    if os.environ.get("FEEDLINE_KEEP_SIGBUS"):
+        return False
     now = _Action()
     libc.quick().sigaction(signal.SIGBUS, None, ctypes.byref(now))
     return now.handler == _handler()

@@ -1,4 +1,4 @@
-"""The table in docs/faults.md, row by row, through the public API."""
+"""The table in faults.md, row by row, through the public API."""
 
 import bz2
 import contextlib
@@ -30,7 +30,7 @@ from tests.formats.records.support import (
     write,
 )
 
-PAGE = (Path(__file__).parents[3] / "docs" / "faults.md").read_text()
+PAGE = Path(__file__).with_name("faults.md").read_text()
 RESULTS = {test: result for result, test in re.findall(r"^\|.*\|(.*)\| `(\w+)` \|$", PAGE, re.MULTILINE)}
 RECORDS = payloads(20)
 DATA = framed(RECORDS)

@@ -1,4 +1,4 @@
-"""docs/from-tf-data.md names all of tf.data, and nothing that does not exist."""
+"""docs/migrating.md names all of tf.data, and nothing that does not exist."""
 
 import functools
 import inspect
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import feedline as fl
 
-PAGE = (Path(__file__).parents[2] / "docs" / "from-tf-data.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
 ROWS = [line.split("|")[1:-1] for line in PAGE.splitlines() if line.startswith("| `")]
 
 
