@@ -1,6 +1,6 @@
 import datetime
 import decimal
-import importlib.util
+import json
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,7 @@ def convert(cli):
         ("n;x;s\n1;0,1;é\n2;3;b\n", ["--decimal", ","]),
         ("n, x, s\n1, 0.1, é\n+2, 3, b\n", []),
         ('\nn\tx\ts\t\n"1"\t1E-1\té\t\n2\t3\tb\t\n', []),
+        ("n,x,s\n1,0.1,é\n2,3,b\nTotal,3.1,\n", ["--with", "skip_last=1"]),
         ("Title\n\nn,x,s\n1,0.1,é\n2,3,b\n", ["--header", 3]),
         ("n,x,s\n1,0.1,é\n2,3,b\n".encode("cp1252"), ["--encoding", "cp1252"]),
     ],
@@ -60,30 +61,31 @@ def test_dotted_dates_stay_text(convert):
     assert columns() == {"day": [b"31.01.2024"], "version": [b"1.2.3"]}
 
 
-def test_what_comes_late_counts(convert):
-    convert("a.csv", "x,y,pad\n" + f"1,2,{'p' * 999}\n" * 5000 + "0.5,,p\n", "--shards", 2, "--drop", "pad")
-    assert columns("out@2") == {"x": [1.0] * 5000 + [0.5], "y": [[2]] * 5000 + [[]]}
+def test_what_comes_late_counts(cli, convert):
+    convert("a.csv", "x,y,pad\n" + f"1,2,{'p' * 999}\n" * 9000 + "0.5,,p\n", "--shards", 2, "--drop", "pad")
+    assert columns("out@2") == {"x": [1.0] * 9000 + [0.5], "y": [[2]] * 9000 + [[]]}
+    report = json.loads(cli("inspect", "a.csv", "--json").out)
+    assert report["records"] == 9001 and "infer_all=True" in report["code"]
 
 
 @pytest.mark.parametrize(
     "name, text, cause",
     [
-        ("a.csv", "a;b\n1,5;x\n", "'1,5', in row 2 of the column 'a'"),
+        ("a.csv", "a;b\n1,5;x\n", "On the command line: --decimal, --text"),
         ("a.csv", "a;b\n1.234;x\n", "--decimal"),
-        ("a.csv", "a,b\n1,x\n\n2,y\noops,z\n", "'oops', in row 5"),
+        ("a.csv", "a,b\n1,x\n\n2,y\noops,z\n", "record 2, offset 13, feature 'a'"),
         ("a.csv", "Title\na,b\n1,2\n", "--header"),
         ("a.csv", "Title,,\na,b,c\n1,2,3\n", "--header"),
         ("a.csv", "1.5,x\n2.5,y\n", "looks like data"),
         ("a.csv", "a,a\n1,2\n", "'a' twice"),
-        ("a.csv", "a,b\n1,2\n3\n", "row 3 has 1"),
+        ("a.csv", "a,b\n1,2\n3\n", "this row has 1"),
         ("a.csv", 'a,b\n1,"x\n2,y\n', "never closed"),
         ("a.csv", b"a,b\n1,\xe9\n", "--encoding"),
         ("a.csv", "a,b\n", "no rows"),
-        ("a.jsonl", '{"a": 1}\n{"a": "1"}\n', "a number in line 1, but text in line 2"),
-        ("a.jsonl", '{"a": 1}\n{"a": \n', "line 2"),
+        ("a.jsonl", '{"a": 1}\n{"a": "1"}\n', "record 1, offset 9, feature 'a'"),
+        ("a.jsonl", '{"a": 1}\n{"a": \n', "record 1"),
         ("a.jsonl", '{"a": 1, "a": 2}\n', "'a' twice"),
-        ("a.jsonl", '{"a": [1]}\n{"a": [1, null]}\n', "inside a list, in row 2"),
-        ("a.jsonl", '{"a": [[1], [1, 2]]}\n', "inner lists"),
+        ("a.csv", "a,b\nkg,m\n1,2\n3,4\n", "--with skip_first="),
         ("a.parquet", "nothing of the kind", "Parquet"),
         ("a.npz", "nothing of the kind", ".npz"),
     ],
@@ -123,7 +125,6 @@ def test_parquet(cli):
         "map": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8())),
     }
     pq.write_table(pa.table(table), "a.parquet", row_group_size=1)
-    assert "--drop 'map'" in cli("convert", "a.parquet", "out").err
     assert "milliseconds since 1970" in cli("convert", "a.parquet", "out", "--drop", "map").out
     assert fl.read_tfrecords("out").spec["v"] == "float32[2]"
     assert columns() == {
@@ -136,9 +137,20 @@ def test_parquet(cli):
     }
 
 
-def test_without_pyarrow(convert, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert "pip install pyarrow" in convert("a.csv", "a\n1\n").err
+def test_a_gap_in_one_of_many_parquet_files(cli):
+    for n in range(40):
+        pq.write_table(pa.table({"x": pa.array([None if n == 2 else n], pa.int8())}), f"{n:02}.parquet")
+    assert cli("convert", "*.parquet", "out").status == 0
+    filled = fl.read_tfrecords("out", {"x": fl.Feature("int64[]", default=-1)})
+    assert [row["x"] for row in filled] == [0, 1, -1, *range(3, 40)]
+
+
+def test_txt_is_lines_unless_another_format_is_named(convert):
+    convert("a.txt", "a,b\n1,2\n")
+    assert list(fl.read_tfrecords("out")) == [b"a,b", b"1,2"]
+    assert "--format NAME" in convert("a.txt", "a,b\n1,2\n", "--delimiter", ",").err
+    convert("a.txt", "a,b\n1,2\n", "--format", "csv")
+    assert columns() == {"a": [1], "b": [2]}
 
 
 def test_npz(cli):
@@ -146,7 +158,7 @@ def test_npz(cli):
     np.savez_compressed(
         "a.npz", x=x, f=np.asfortranarray(x / 7), s=list("abcd"), short=[1], o=np.array([{}] * 4)
     )
-    assert "unpickling" in cli("convert", "a.npz", "out").err
+    assert "unpickling" in cli("convert", "a.npz", "out", "--drop", "short").err
     assert "'short' [1]" in cli("convert", "a.npz", "out", "--drop", "o").err
     assert cli("convert", "a.npz", "out", "--drop", "o", "--drop", "short").status == 0
     assert columns() == {"x": x.tolist(), "f": (x / 7).tolist(), "s": [b"a", b"b", b"c", b"d"]}
@@ -159,6 +171,8 @@ def test_image_folder(cli, picture):
         Image.fromarray(picture(8, 8)).save(path)
     assert "0 is 'cat', 1 is 'dog'" in cli("convert", "pets", "out").out
     assert columns() == {"image": [path.read_bytes() for path in paths], "label": [0, 1]}
+    assert "1 is 'cow'" in cli("convert", "pets", "out", "--classes", "dog,cow,cat").out
+    assert columns()["label"] == [2, 0]
 
 
 @pytest.mark.parametrize("with_metadata", [True, False])
@@ -184,5 +198,9 @@ def test_wrong_calls(cli):
         ["b.csv", "b.csv"],
         ["no.csv", "out"],
         ["b.csv", "out", "--drop", "y"],
+        ["b.csv", "out", "--format", "excel"],
+        ["b.csv", "out", "--with", "on_error=skip"],
+        ["b.csv", "out", "--with", "header"],
+        ["b.csv", "out", "--encoding", "klingon"],
     ):
         assert cli("convert", *args).status == 2

@@ -1,19 +1,19 @@
 """`inspect`, `head`, `verify` and `demo`."""
 
+import io
 import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from rich.color import ColorSystem
 
 import feedline as fl
-
-
-def pasted(output):
-    names = {}
-    exec(output[output.index("import feedline as fl") :], names)
-    return names["ds"]
+from feedline.cli import terminal
+from tests.cli.support import pasted
 
 
 def foreign(path, elements, **options):
@@ -132,6 +132,52 @@ def test_exit_statuses(cli, command):
     assert (cli(command).status, cli(command, "absent").status) == (2, 2)
     result = cli(command, "notes")
     assert result.status == 1 and "not a TFRecord file" in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    "kind, dtype", [("TIFF", "uint8"), ("AVIF", "uint8"), ("PNG", "uint16"), ("TIFF", "uint16")]
+)
+def test_the_code_decodes_each_kind_of_image(cli, kind, dtype):
+    pixels = np.full((6, 8), 200 if dtype == "uint8" else 1000, dtype)
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind)
+    pq.write_table(pa.Table.from_pylist([{"a": {"b": file.getvalue()}}]), "a.parquet")
+    out = cli("inspect", "a.parquet").out
+    assert f"{kind}, 6 x 8" in out
+    np.testing.assert_allclose(pasted(out).first()["a"]["b"][..., 0], pixels, atol=kind == "AVIF")
+
+
+def test_an_image_folder(cli, monkeypatch):
+    for name, colour in (("cat", "red"), ("dog", "blue")):
+        Path("pets", name).mkdir(parents=True)
+        Image.new("RGB", (8, 8), colour).save(f"pets/{name}/1.png")
+    out = cli("inspect", "pets", "--sheet", "sheet.png").out
+    assert "1 is 'dog'" in out and "▀" not in out and Path("sheet.png").exists()
+    assert [row["image"][0, 0].tolist() for row in pasted(out)] == [[255, 0, 0], [0, 0, 255]]
+    assert "of pets/dog/1.png" in cli("head", "pets").out
+    with monkeypatch.context() as patch:
+        patch.setattr(terminal.out, "_color_system", ColorSystem.TRUECOLOR)
+        assert cli("inspect", "pets").out.count("\x1b[38;2;0;0;255;48;2;0;0;255m▀") == 24 * 12
+    Path("pets/cat/2.png").write_bytes(Path("pets/cat/1.png").read_bytes()[:50])
+    result = cli("verify", "pets")
+    assert result.status == 1 and "pets/cat/2.png: cannot" in result.out and "records: 2." in result.out
+
+
+def test_a_tables_text_stays_text(cli):
+    odd = "[red]\x1b[2J\x9b\u202e'"
+    Path("a.jsonl").write_text(json.dumps({odd: odd, "n": 1}) + f"\n{odd}\n")
+    results = [cli(command, "a.jsonl") for command in ("inspect", "head", "verify")]
+    for result in (*results, cli("convert", "a.jsonl", "out")):
+        printed = result.out + result.err
+        assert result.status == 1 and "[red]" in printed and printed.replace("\n", "").isprintable()
+    assert pasted(results[0].out).first()[odd] == odd.encode()
+    assert cli("head", "a.jsonl", "-n", 1).status == 0
+
+
+def test_a_column_that_cannot_be_read_is_named_and_left_out(cli):
+    np.savez("a.npz", x=[1, 2], o=np.array([{}] * 2))
+    out = cli("inspect", "a.npz").out
+    assert "'o' is left out" in out and list(pasted(out)) == [{"x": 1}, {"x": 2}]
+    assert "'o' is left out" in cli("head", "a.npz").err
 
 
 def test_demo(cli):

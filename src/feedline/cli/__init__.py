@@ -35,7 +35,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Look into TFRecord files, make them, and check and profile the pipelines that read them."""
+    """Look into data files, convert them, and check and profile the pipelines that read them."""
 
 
 def _reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -44,8 +44,7 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         try:
-            with terminal.announcing_compilation():
-                command(**arguments)
+            command(**arguments)
         except BrokenPipeError:  # As under `| head`. Typer ends quietly.
             raise
         except (FeedlineError, OSError) as error:

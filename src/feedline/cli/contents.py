@@ -16,7 +16,7 @@ from feedline.core.spec import Spec
 from feedline.core.text import counted
 from feedline.formats.tfrecord.tensor_proto import describe
 
-_IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
+_IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")
 _SHOWN = 60  # Characters of a text.
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # Those that no text has. Colour codes do occur.
 _SIDES = (r"height|rows|h", r"width|col(umn)?s|w")
@@ -37,7 +37,7 @@ class _Picture(NamedTuple):
     format: str
     height: int
     width: int
-    is_grey: bool
+    mode: str  # Pillow's.
 
 
 def preview(data: bytes) -> str:
@@ -57,10 +57,7 @@ def of_strings(source: str, strings: Sequence[bytes], one_size: bool) -> Content
     if not strings:
         return Content("empty")
     if len(pictures := list(filter(None, map(_picture, strings)))) == len(strings):
-        formats, heights, widths, greys = zip(*pictures, strict=True)
-        code = f"fl.image.decode({source}{', channels=1' * all(greys)})"
-        size = f"{_span(heights)} x {_span(widths)}{', grey' * all(greys)}"
-        return Content(" and ".join(sorted(set(formats))), size, code)
+        return _of_pictures(source, pictures)
     if len(specs := list(filter(None, map(describe, strings)))) == len(strings):
         if len({(spec.dtype, spec.rank) for spec in specs}) > 1:
             return Content("serialized tensor", "of several dtypes or ranks")
@@ -72,6 +69,34 @@ def of_strings(source: str, strings: Sequence[bytes], one_size: bool) -> Content
     if all(_text(each) is not None for each in strings):
         return Content("text", f"such as {preview(strings[0])}")
     return Content("binary")
+
+
+def _of_pictures(source: str, pictures: Sequence[_Picture]) -> Content:
+    formats, heights, widths, modes = zip(*pictures, strict=True)
+    kind, size = " and ".join(sorted(set(formats))), f"{_span(heights)} x {_span(widths)}"
+    if {"I", "F"} & set(modes):  # They are no pixels, to `decode`.
+        return Content(kind, f"{size}, of floats or wide integers")
+    deep = {mode for mode in modes if mode.startswith("I;16")}
+    is_grey = set(modes) <= {"1", "L", *deep}
+    options = ", channels=1" * is_grey + ", dtype='uint16'" * bool(deep)
+    detail = size + ", grey" * is_grey + ", 16 bits" * bool(deep)
+    return Content(kind, detail, f"fl.image.decode({source}{options})")
+
+
+def thumbnail(image: bytes | np.ndarray, side: int) -> np.ndarray | None:
+    """An image file or raw pixels as a small RGB square, or None if it is no image."""
+    from PIL import Image, ImageOps
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if isinstance(image, bytes):
+                opened: Image.Image = Image.open(io.BytesIO(image), formats=_IMAGE_FORMATS)
+                opened.draft("RGB", (side, side))
+            else:
+                opened = Image.fromarray(image.squeeze())
+            return np.asarray(ImageOps.pad(opened.convert("RGB"), (side, side)))
+    except Exception:
+        return None
 
 
 def of_pixels(name: str, records: Mapping[str, Sequence[Any]], one_size: bool) -> Content | None:
@@ -151,7 +176,7 @@ def _picture(data: bytes) -> _Picture | None:
             warnings.catch_warnings(action="ignore"),
             Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS) as image,
         ):
-            return _Picture(str(image.format), image.height, image.width, image.mode in ("1", "L", "I;16"))
+            return _Picture(str(image.format), image.height, image.width, image.mode)
     except Exception:
         return None
 

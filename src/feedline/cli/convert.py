@@ -1,48 +1,35 @@
-"""`feedline convert`: TFRecord files from other kinds of data."""
+"""`feedline convert`: TFRecord files from any that feedline reads."""
 
 import enum
-import importlib
-import importlib.util
-import io
 import os
-import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 from rich.filesize import decimal as file_size
 
 import feedline as fl
 from feedline.cli import terminal
-from feedline.cli.converting import Batch, Reading, Source, records
-from feedline.cli.files import open_files, record_names
+from feedline.cli.calls import Call
+from feedline.cli.files import chunks, notes_of
+from feedline.cli.request import Request, reading
 from feedline.cli.terminal import FAINT, GOOD, NAME, SPEC, WrongCall, say
+from feedline.core import tree
 from feedline.core.text import counted
+from feedline.dataset.reading import call_by_name
+from feedline.formats.tfrecord import sidecar
 from feedline.formats.tfrecord.layout import Layout
+from feedline.formats.tfrecord.records import frame
 from feedline.formats.tfrecord.sidecar import Sidecar
 from feedline.formats.tfrecord.writing.rows import keys_of
-from feedline.formats.tfrecord.writing.shards import Shards
-from feedline.formats.tfrecord.writing.writer import write
+from feedline.formats.tfrecord.writing.shards import Shards, deflated
+from feedline.formats.tfrecord.writing.writer import Leaves, write
 from feedline.runtime.options import default_threads
-from feedline.storage.stores import is_url
-
-# The module in `converting` that reads each kind of file, by the end of its name.
-_READERS = {
-    "arrays": r"\.npz",
-    "parquet": r"\.(parquet|parq|pq)",
-    "csv": r"\.(csv|tsv|tab|txt)(\.(gz|bz2|zst))?",
-    "jsonl": r"\.(jsonl|ndjson|json)(\.(gz|bz2|zst))?",
-}
-_TABLES = ("parquet", "csv", "jsonl")
-_OPTIONS = {
-    "drop": ("arrays", *_TABLES),
-    "text": _TABLES,
-    "delimiter": ["csv"],
-    "decimal": ["csv"],
-    "header": ["csv"],
-}
+from feedline.storage import urls
 
 
 class Compression(enum.StrEnum):
@@ -51,119 +38,96 @@ class Compression(enum.StrEnum):
     none = enum.auto()
 
 
+@reading
 def convert(
-    sources: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="SOURCE...", help="An image folder, or .npz, Parquet, CSV, JSON Lines or TFRecord files."
-        ),
-    ],
+    request: Request,
     out: Annotated[str, typer.Argument(metavar="OUT", help="The file to write. Shards add -00000-of-00016.")],
     shards: Annotated[int, typer.Option(min=1, max=99_999, metavar="N", help="How many files to write.")] = 1,
     compression: Annotated[
         Compression | None, typer.Option(case_sensitive=False, help="By default, gzip if OUT ends in .gz.")
     ] = None,
-    drop: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Leave this column or array out.")
-    ] = None,
-    text: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Store this column as text.")] = None,
-    encoding: Annotated[str, typer.Option(metavar="NAME", help="Of CSV and JSON Lines.")] = "utf-8-sig",
-    delimiter: Annotated[
-        str | None, typer.Option(metavar="CHAR", help="CSV: by default , ; | or tab, as found.")
-    ] = None,
-    decimal: Annotated[str | None, typer.Option(metavar="CHAR", help="CSV: the decimal mark, . or ,")] = None,
-    header: Annotated[
-        int | None, typer.Option(min=0, metavar="LINE", help="CSV: the line of names; 0 for none.")
-    ] = None,
 ) -> None:
-    """Write images, arrays or tables as records, or reshard records."""
-    reading = Reading(
-        drop or [], text or [], encoding, delimiter and delimiter.replace("\\t", "\t"), decimal, header
-    )
-    kind, paths = _kind_of(sources)
-    _check_options(reading, kind)
-    chosen = compression or (Compression.gzip if out.endswith(".gz") else Compression.none)
-    # An OUT that names a table is a source: the last match of a glob, with OUT forgotten.
-    if not os.path.basename(out) or os.path.isdir(out) or is_url(out) or _reader_for(out):
-        raise WrongCall(f"OUT must be a local record file, such as data/train.tfrecords, not {out!r}.")
-    if len(sources) > 1 and kind == "records" and os.path.exists(out):
+    """Write any files as TFRecords, or reshard those."""
+    # An OUT of another format is a source: the last match of a glob, with OUT forgotten.
+    is_source = call_by_name(os.path.basename(out)) not in (None, fl.read_tfrecords)
+    if not os.path.basename(out) or os.path.isdir(out) or urls.is_url(out) or is_source:
+        raise WrongCall(
+            f"OUT must be a local record file, such as data/train.tfrecords, not {urls.shown(out)!r}."
+        )
+    call = request.call().thorough().without(request.drop)
+    if len(request.names) > 1 and (call.is_of_records or request.format) and os.path.exists(out):
         raise WrongCall(
             f"{out!r} exists, and may be a glob's last match.", "Name a new OUT, or remove that file."
         )
+    for error in call.refusals():
+        error.advice = f"{error.advice}\nOr leave it out: --drop {error.feature!r}"
+        raise error
+    if call.absence:
+        raise call.absence
+    chosen = compression or (Compression.gzip if out.endswith(".gz") else Compression.none)
     files = Shards(out, shards, None if chosen is Compression.none else chosen.value)
-    opened = open_files(record_names(paths)) if kind == "records" else None
-    if {path.resolve() for path in files.paths} & {
-        Path(path).resolve() for path in (opened.paths if opened else paths)
-    }:
+    if {path.resolve() for path in files.paths} & {Path(path).resolve() for path in call.files.paths}:
         raise WrongCall(f"writing {out!r} would replace a source.", "Write under another name.")
     with files:
-        rows = records.copy(opened, files) if opened else _write(_read(kind, paths, reading), files, paths[0])
+        rows = _copy(call, files) if call.records else _write(call, files)
     name = out if shards == 1 else f"{out}@{shards}"
     size = file_size(sum(path.stat().st_size for path in files.paths))
     say((f"Wrote {counted(rows, 'record')}", GOOD), f" to {name} ({counted(shards, 'file')}, {size}).")
     say(("To look at them:  ", FAINT), f"feedline inspect {shlex.quote(name)}")
 
 
-def _reader_for(path: str) -> str | None:
-    return next((kind for kind, end in _READERS.items() if re.search(f"{end}$", path, re.IGNORECASE)), None)
+class _NoSidecar(Sidecar):
+    """For records that came without one: it marks the write as unfinished, and then goes."""
+
+    def save(self, path: str) -> None:
+        if self.complete:
+            Path(sidecar.location(path)).unlink(missing_ok=True)
+        else:
+            super().save(path)
 
 
-def _kind_of(sources: list[str]) -> tuple[str, list[str]]:
-    if len(sources) == 1 and os.path.isdir(sources[0]):
-        inside = sorted(path for path in Path(sources[0]).iterdir() if not path.name.startswith((".", "_")))
-        if parts := [str(path) for path in inside if _reader_for(path.name) == "parquet"]:
-            return "parquet", parts
-        return "images" if any(path.is_dir() for path in inside) else "records", sources
-    kinds = set(map(_reader_for, sources))
-    if None in kinds:  # Whatever else a glob matched is left out, or refused as no record file.
-        return "records", sources
-    if len(kinds) > 1:
-        raise WrongCall("the sources are of several kinds.", "Convert each kind by itself.")
-    if absent := next((path for path in sources if not os.path.isfile(path)), None):
-        raise WrongCall(f"there is no local file {absent!r}.")
-    return str(kinds.pop()), sources
+def _copy(call: Call, shards: Shards) -> int:
+    """Write and publish the payloads, byte for byte. Returns how many there are."""
+    metadata = sidecar.describing(call.files) or _NoSidecar({}, {}, [])
+    count = len(shards.paths)
+    total = sum(chunk.rows for chunk in chunks(call, "Counting")) if count > 1 else None
+    done = 0
+    for chunk in chunks(call, "Writing"):
+        owners = np.arange(done, done + chunk.rows) * count // total if total else np.zeros(chunk.rows, int)
+        for shard in np.unique(owners).tolist():
+            records = frame(chunk.columns[0].ragged().take(np.flatnonzero(owners == shard)))
+            shards.append(shard, records, deflated(records) if shards.compression else None)
+        done += chunk.rows
+    shards.publish(metadata)
+    return done
 
 
-def _check_options(reading: Reading, kind: str) -> None:
-    for option, kinds in _OPTIONS.items():
-        if getattr(reading, option) not in (None, []) and kind not in kinds:
-            raise WrongCall(f"--{option} does not apply to this kind of source.")
-    if reading.decimal not in (None, ".", ","):
-        raise WrongCall(f'--decimal takes "." or ",", not {reading.decimal!r}.')
-    if reading.delimiter is not None and not re.fullmatch(r"[\t !#-~]", reading.delimiter):
-        raise WrongCall(f"--delimiter takes one ASCII character, or \\t, not {reading.delimiter!r}.")
-    try:
-        io.TextIOWrapper(io.BytesIO(), reading.encoding)
-    except LookupError:
-        raise WrongCall(
-            f"--encoding takes a name such as cp1252 or utf-16, not {reading.encoding!r}."
-        ) from None
+def _write(call: Call, shards: Shards) -> int:
+    """Write and publish the elements, with a feature for each leaf. Returns how many there are."""
+    spec, rows = call.dataset.spec, 0
+    names = tree.names(spec)
+    nesting = keys_of(dict.fromkeys(names) if isinstance(spec, dict) else spec, ())
+    layouts = list(map(Layout.of, names, tree.leaves(spec)))
+    # The plain lists. Where one is empty its key is left out, so that a reader's default fills it.
+    lengths: dict[int, set[int]] = {leaf: set() for leaf, each in enumerate(layouts) if each.usual == (-1,)}
+    layouts = [replace(each, optional=leaf in lengths) for leaf, each in enumerate(layouts)]
 
+    def batches() -> Iterator[tuple[int, Leaves]]:
+        nonlocal rows
+        for chunk in chunks(call, "Writing"):
+            rows += chunk.rows
+            for leaf, seen in lengths.items():
+                seen |= {int(chunk.columns[leaf].sizes.min()), int(chunk.columns[leaf].sizes.max())}
+            yield chunk.rows, [(layout, chunk.columns[leaf]) for leaf, layout in enumerate(layouts)]
 
-def _read(kind: str, paths: list[str], reading: Reading) -> Source:
-    if kind in _TABLES and not importlib.util.find_spec("pyarrow"):
-        raise fl.FeedlineError("tables are read by pyarrow, which is not installed.", "pip install pyarrow")
-    with terminal.progress("Reading"):
-        return importlib.import_module(f"feedline.cli.converting.{kind}").read(paths, reading)
-
-
-def _write(source: Source, files: Shards, path: str) -> int:
-    layouts: dict[str, Layout] = {}
-
-    def batches() -> Iterator[Batch]:
-        with terminal.progress("Writing", source.rows) as advance:
-            for rows, leaves in source.batches:
-                layouts.update({layout.key: layout for layout, _ in leaves})
-                yield rows, leaves
-                advance(rows)
-
-    write(files, batches(), source.rows, default_threads())
-    if not layouts:
-        raise fl.DataError(
-            f"there is nothing to write: it has no {'columns' if source.rows else 'rows'}.", path=path
-        )
-    files.publish(Sidecar(keys_of(dict.fromkeys(layouts), ()), layouts, []))
-    terminal.table(
-        [[(key, NAME), (str(each.spec), SPEC), source.notes.get(key, "")] for key, each in layouts.items()]
-    )
-    return source.rows
+    write(shards, batches(), len(call.dataset) if len(shards.paths) > 1 else None, default_threads())
+    if not rows:
+        raise fl.DataError("there is nothing to write: it has no rows.", path=call.files.paths[0])
+    for leaf, seen in lengths.items():
+        if 0 not in seen:
+            size = min(seen) if len(seen) == 1 else None
+            layouts[leaf] = Layout.of(names[leaf], layouts[leaf].spec.with_outer([size]))
+    shards.publish(Sidecar(nesting, dict(zip(names, layouts, strict=True)), []))
+    notes = notes_of(call)
+    terminal.table([[(each.key, NAME), (str(each.spec), SPEC), notes.get(each.key, "")] for each in layouts])
+    return rows

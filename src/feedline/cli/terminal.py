@@ -4,8 +4,9 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+import numpy as np
 from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
@@ -72,41 +73,31 @@ def complain(error: BaseException) -> None:
 
 
 @contextlib.contextmanager
-def progress(verb: str, total: float | None = None) -> Iterator[Callable[..., None]]:
-    """A bar on stderr, if that is a terminal. Gives the function that advances it by some amount."""
-    columns = bars.TextColumn(verb), bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeElapsedColumn()
+def progress(verb: str | None, total: float | None = None) -> Iterator[Callable[..., None]]:
+    """A bar on stderr, if that is a terminal and there is a verb. Gives the function that advances it."""
+    columns = (
+        bars.TextColumn(verb or ""),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+    )
     with bars.Progress(
         *columns,
         console=err,
         transient=True,
-        disable=not err.is_terminal,
+        disable=not (verb and err.is_terminal),
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task(verb, total=total)
         yield lambda amount: bar.advance(task, amount)
 
 
-@contextlib.contextmanager
-def announcing_compilation() -> Iterator[None]:
-    """Explain the pause when a kernel is not in the cache yet."""
-    from numba.core import event
-
-    class Notice(event.Listener):
-        given = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.given:
-                self.given = True
-                say(
-                    ("Compiling kernels for this CPU. They are cached, so only a first run waits.", FAINT),
-                    to=err,
-                )
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Notice()):
-        yield
+def pictures(images: Sequence[np.ndarray]) -> None:
+    """Print RGB images of one even height side by side, two pixels to a character, as far as they fit."""
+    strip = np.hstack([np.pad(image, [(0, 0), (0, 1), (0, 0)]) for image in images])[:, : out.width - 2]
+    for upper, lower in zip(strip[::2], strip[1::2], strict=True):
+        pairs = zip(upper, lower, strict=True)
+        say("  ", *(("▀", f"#{a.tobytes().hex()} on #{b.tobytes().hex()}") for a, b in pairs))
 
 
 def _text(words: Words) -> Text:

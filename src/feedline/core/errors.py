@@ -66,6 +66,7 @@ class DataError(FeedlineError):
     """
 
     is_damage = True  # The data itself is at fault. Nothing else may be skipped or replaced.
+    choices: tuple[str, ...] = ()  # The files' columns, where they can be opened only with some left out.
 
     def __init__(
         self,

@@ -72,8 +72,10 @@ def read(
     return call(files, **chosen, on_error=on_error, storage_options=storage_options)
 
 
-def call_for(files: Any, storage_options: Options = None) -> Callable[..., Dataset]:
-    """The `read_` call for these files, by their names alone."""
+def call_for(
+    files: Any, storage_options: Options = None, otherwise: Callable[..., Dataset] | None = None
+) -> Callable[..., Dataset]:
+    """The `read_` call for these files, by their names alone. `otherwise` is for names that say nothing."""
     known = [suffix for suffixes in _suffixes.values() for suffix in suffixes]
     options = dict(storage_options) if isinstance(storage_options, Mapping) else {}
     # Shards of records often have no suffix, so a folder's files cannot be told by theirs alone.
@@ -82,7 +84,9 @@ def call_for(files: Any, storage_options: Options = None) -> Callable[..., Datas
     found: dict[Callable[..., Dataset], str] = {}
     # Notes and metadata, such as a .txt or a .json, count only where there is nothing else.
     for names in ([name for name in paths if not is_companion(name, "*")], paths):
-        found = found or {call: name for name in names if (call := _call_for(name))}
+        found = found or {call: name for name in names if (call := call_by_name(name))}
+    if otherwise and not found:
+        return otherwise
     if len(found) == 1:
         return next(iter(found))
     if found:
@@ -96,7 +100,7 @@ def call_for(files: Any, storage_options: Options = None) -> Callable[..., Datas
     raise DataError(problem, advice, path=next(iter(paths.values())))
 
 
-def _call_for(name: str) -> Callable[..., Dataset] | None:
+def call_by_name(name: str) -> Callable[..., Dataset] | None:
     marked = next((call for call, suffixes in _suffixes.items() if has_suffix(name, suffixes)), None)
     is_bare = "." not in name.removesuffix(".gz") and not is_companion(name, "*")
     return marked or (read_tfrecords if is_bare else None)

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from feedline.core import arguments
 from feedline.core.chunk import Chunk
 from feedline.core.errors import public
 from feedline.dataset.dataset import Dataset
@@ -16,12 +17,21 @@ from feedline.runtime.order import Request
 @opens(*PARQUET)
 @public
 def read_parquet(
-    files: Any, features: Features = None, *, on_error: str = "raise", storage_options: Options = None
+    files: Any,
+    features: Features = None,
+    *,
+    infer_all: bool = False,
+    on_error: str = "raise",
+    storage_options: Options = None,
 ) -> Dataset:
-    """Parquet files, as a dict for each row. The arguments are those of `fl.read`."""
+    """Parquet files, as a dict for each row.
+
+    With `infer_all`, every file has a say in the specs. The other arguments are those of `fl.read`.
+    """
     from feedline.formats.arrow.parquet import Parquet
 
-    return dataset_of("read_parquet", files, Parquet(), features, on_error, storage_options)
+    format = Parquet(infer_all=arguments.flag("infer_all", infer_all))
+    return dataset_of("read_parquet", files, format, features, on_error, storage_options)
 
 
 @opens(*IPC)

@@ -31,6 +31,7 @@ def read_jsonl(
     features: Features = None,
     *,
     text: Sequence[str] = (),
+    infer_all: bool = False,
     encoding: str = "utf-8",
     on_error: str = "raise",
     storage_options: Options = None,
@@ -40,11 +41,14 @@ def read_jsonl(
     Args:
         files: As for `fl.read`, like `features`, `on_error` and `storage_options`.
         text: Keys whose values are given as text, whatever their types.
+        infer_all: Read all the files first, so that every record has a say in the specs.
         encoding: That of the files. Text is always given as UTF-8.
     """
     from feedline.formats.text.jsonl import JsonLines
 
-    format = JsonLines(text=_names(text), encoding=_encoding(encoding))
+    format = JsonLines(
+        infer_all=arguments.flag("infer_all", infer_all), text=_names(text), encoding=_encoding(encoding)
+    )
     return dataset_of("read_jsonl", files, format, features, on_error, storage_options)
 
 
@@ -55,6 +59,7 @@ def read_csv(
     features: Features = None,
     *,
     text: Sequence[str] = (),
+    infer_all: bool = False,
     delimiter: str | None = None,
     quote: str | None = '"',
     decimal: str | None = None,
@@ -70,6 +75,7 @@ def read_csv(
     Args:
         files: As for `fl.read`, like `features`, `on_error` and `storage_options`.
         text: Columns to give as text, whatever they hold.
+        infer_all: Read all the files first, so that every row has a say in the specs.
         delimiter: Left out, it is a comma, semicolon, tab or bar, or what a `sep=` line says.
         quote: None if no character is special, as in many TSV files.
         decimal: The decimal mark, `"."` or `","`. Left out, numbers that could be misread are refused.
@@ -88,6 +94,7 @@ def read_csv(
     counts = {"header": header, "skip_first": skip_first, "skip_last": skip_last}
     format = Csv(
         text=_names(text),
+        infer_all=arguments.flag("infer_all", infer_all),
         delimiter=delimiter,
         quote=quote,
         decimal=arguments.choice("decimal", decimal, (".", ",", None)),

@@ -98,6 +98,11 @@ class Source:
         other._use(Reader(format, self._files))
         return other
 
+    @property
+    def refusals(self) -> dict[int, DataError]:
+        """Why some leaves cannot be read."""
+        return {number: leaf.refusal for number, leaf in enumerate(self._reader.leaves) if leaf.refusal}
+
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         """The files' sizes as stored, or -1 where a server does not say."""

@@ -72,7 +72,7 @@ class Seekable(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if (position := offset + (0, self._position, self._size)[whence]) < 0:
-            raise ValueError(f"cannot seek to {position}")
+            raise io.UnsupportedOperation(f"cannot seek to {position}")  # zipfile expects an OSError.
         self._position = position
         return position
 

@@ -149,10 +149,12 @@ class Npz(Format):
         shapes = {name: header.shape for name, (header, _) in arrays.items() if _is_in(name, self.chosen)}
         if len(lengths := {shape[:1] for shape in shapes.values()}) > 1 or () in lengths:
             listed = ", ".join(f"{name!r} {list(shape)}" for name, shape in shapes.items())
-            raise DataError(
+            error = DataError(
                 f"each array needs one row for each record, but their shapes are {listed}.",
                 "Name those of one length in `features`.",
             )
+            error.choices = tuple(shapes)
+            raise error
         if not lengths and not (arrays and self.chosen):
             raise DataError("the file has none of the arrays that are wanted.")
         return lengths.pop()[0] if lengths else 0

@@ -167,6 +167,18 @@ def is_time(type: Any) -> bool:
     return bool(types.is_temporal(type) and not types.is_interval(type))
 
 
+def unit_of(type: Any) -> str | None:
+    """What a time's integer counts."""
+    if type is None or not is_time(type):
+        return None
+    if types.is_date(type):
+        return f"{'days' if type.bit_width == 32 else 'milliseconds'} since 1970-01-01"
+    unit = ("", "milli", "micro", "nano")[_UNITS.index(type.unit)] + "seconds"
+    if types.is_timestamp(type):
+        return f"{unit} since 1970-01-01{' UTC' * bool(type.tz)}"
+    return unit + " since midnight" * types.is_time(type)
+
+
 def dtype_of(type: Any) -> Any:
     """That of a single value's leaf, or None if it has none. A long decimal is kept exact, as text."""
     if types.is_null(type) or is_text(type):

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from feedline.core import tree
 from feedline.core.errors import DataError
-from feedline.formats.arrow.kinds import UNSEEN, Kind
+from feedline.formats.arrow.kinds import UNSEEN, Kind, unit_of
 from feedline.formats.arrow.schema import Features, Schema, kind_of
 from feedline.formats.feature import Feature
 from feedline.formats.format import Format
@@ -28,6 +28,8 @@ ARROW_ERRORS = (pa.ArrowException, OSError)
 
 @dataclass(frozen=True, eq=False)
 class Keeping(Format):
+    infer_all: bool = dataclasses.field(default=False, kw_only=True)  # Every record has a say in the spec.
+
     @functools.cached_property
     def kept(self) -> dict[Any, Any]:
         """What this process has worked out, and need not again."""
@@ -53,7 +55,7 @@ class Tabular(Keeping):
 
     def for_files(self, files: Sequence[File]) -> Self:
         kind = UNSEEN
-        for file, own in surveyed(self.kind, sampled(files)):
+        for file, own in surveyed(self.kind, files if self.infer_all else sampled(files)):
             kind = kind.merged(own, file.path)
         return replace(self, schema=Schema(kind, self.features))
 
@@ -62,6 +64,10 @@ class Tabular(Keeping):
 
     def class_names(self, file: File) -> Any:
         return self.schema.class_names()
+
+    def notes(self) -> dict[str, str]:
+        """What the integers of some leaves count."""
+        return {name: unit for name in self.schema.paths if (unit := unit_of(self.schema.leaf(name).type))}
 
     def check(self, schema: Any, names: Sequence[str]) -> None:
         """Raise unless a file with this Arrow schema can give these leaves."""

@@ -5,4 +5,4 @@
 
 TEXT = (".txt", ".text")
 JSON = (".jsonl", ".ndjson", ".json")
-CSV = (".csv", ".tsv")
+CSV = (".csv", ".tsv", ".tab")

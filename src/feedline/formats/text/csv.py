@@ -58,7 +58,9 @@ class Csv(Tabular, Lines):
     def for_files(self, files: Sequence[File]) -> Self:
         samples: dict[str, Sample] = {}
         firsts: dict[str, tuple[Header, dict[str, str]]] = {}
-        for file, top, records in (runs := self.samples(files)):
+        tops: dict[str, Header] = {}
+        for file, top, records in self.samples(files):
+            tops[file.path] = top
             for name in filter(None, top.names):
                 samples.setdefault(name, Sample(name, self.decimal, top.delimiter))
             tables, failed = attempt(lambda rows: _split(top, records.take(rows)), records.rows, go_on=True)  # noqa: B023
@@ -85,7 +87,7 @@ class Csv(Tabular, Lines):
             elif name in self.text:
                 kinds[name] = Kind(TEXT)
             kinds[name] = kinds[name].with_gaps(
-                any(top.names and name not in top.names for _, top, _ in runs)
+                any(top.names and name not in top.names for top in tops.values())
             )
         return replace(self, schema=Schema(Kind(fields=kinds), self.features))
 

@@ -1,6 +1,6 @@
 """Text as a `Format`: what those of lines, JSON and CSV share, and the plainest of them."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -89,8 +89,10 @@ class Lines(Keeping):
     def scan_key(self) -> str:
         return f"{type(self).__name__} 1 {self.encoding}"
 
-    def samples(self, files: Sequence[File]) -> list[tuple[File, Any, Records]]:
+    def samples(self, files: Sequence[File]) -> Iterable[tuple[File, Any, Records]]:
         """Runs of records from the start of some of the files, each with its file and layout."""
+        if self.infer_all:
+            return self._all_runs(files)
         share = (_REMOTE_SAMPLE if files[0].stored.is_remote else _SAMPLE) // len(some := sampled(files))
 
         def sample(file: File) -> list[tuple[Any, Records]]:
@@ -110,6 +112,18 @@ class Lines(Keeping):
             return runs or [(layout, cut(np.empty(0, np.uint8), layout.grammar))]
 
         return [(file, *run) for file, runs in surveyed(sample, some) for run in runs]
+
+    def _all_runs(self, files: Sequence[File]) -> Iterator[tuple[File, Any, Records]]:
+        for file, layout in surveyed(self._layout_of, files):
+            yield file, layout, cut(np.empty(0, np.uint8), layout.grammar)  # It may have only a header.
+            try:
+                with Content(file, self.encoding) as content:
+                    self._begin(file, content)
+                    for records, _ in content.runs(layout.grammar, layout.spared):
+                        yield file, layout, records
+            except DataError as error:  # Reading will meet damage in its turn.
+                if not error.is_damage:
+                    raise
 
     def _take_at(self, file: File, starts: np.ndarray, sizes: np.ndarray, names: Sequence[str]) -> Columns:
         layout, bounds = self._layout_of(file), np.append(0, sizes.cumsum())
