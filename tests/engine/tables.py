@@ -32,7 +32,4 @@ def numbers(folder, count, files, rows):
     """The numbers up to `count`, and the counter of the blocks read."""
     for number, part in enumerate(np.array_split(np.arange(count), files)):
         part.tofile(folder / f"{number:03}.numbers")
-    from feedline.dataset.stages.files import Files
-    from feedline.formats.source import Source
-
-    return fl.Dataset(Files("read", Source(folder, format := Numbers(rows)), "raise")), format.reads
+    return fl.read(folder, format=(format := Numbers(rows))), format.reads

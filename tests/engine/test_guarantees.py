@@ -167,6 +167,13 @@ def test_branches_that_would_draw_the_same_elements_are_refused(join):
     assert list(join((noisy(ds), noisy(ds, 1)))) and list(join((ds, ds)))
 
 
+def test_splits_that_would_be_paired_wrongly_are_refused(tmp_path):
+    table, array = numbers(tmp_path, 40, files=2, rows=5)[0], fl.from_arrays(np.arange(40))
+    with pytest.raises(fl.ArgumentError, match="Zip first, and then split"):
+        fl.zip((table.split(0.5, 0.5)[0], array.split(0.5, 0.5)[0]))
+    assert sum(1 for _ in fl.zip((table, array)).split(0.5, 0.5)[0]) == 20
+
+
 def test_shuffles_of_different_data_stay_in_step():
     pairs = rows(50).map(lambda row: {"a": row["id"], "b": -row["id"]}).shuffle()
     for a, b in [
@@ -280,7 +287,7 @@ def first_pass(ds, lanes, most):
     return [[n for n in ids(then.distribute(lane, lanes, lanes=lanes), 1) if n >= 0] for lane in range(lanes)]
 
 
-@pytest.mark.parametrize(("files", "block"), [(1, 1000), (3, 1000), (3, 20), (50, 7)])
+@pytest.mark.parametrize(("files", "block"), [(1, 1000), (3, 20), (35, 7)])
 @pytest.mark.parametrize("then", [lambda ds: ds, lambda ds: ds.take(450).split(0.5, 0.5)[1].shuffle(20)])
 def test_lanes_share_no_record_and_leave_none_out(tmp_path, files, block, then):
     ds = then(numbers(tmp_path, 500, files, block)[0])

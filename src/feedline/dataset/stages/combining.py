@@ -61,6 +61,19 @@ def refuse_twins(verb: str, stages: Sequence[Stage]) -> None:
         others.append(stage)
 
 
+def _refuse_unlike_splits(stages: Sequence[Stage]) -> None:
+    """Equal splits have the same members, but a table's come as they are stored, and others' by lot."""
+    first: dict[str, Stage] = {}
+    for split in (s for stage in stages for s in stage.walk() if s.name == "split" and s.is_counted):
+        if first.setdefault(split.identity, split).likeness != split.likeness:
+            raise ArgumentError(
+                f"two of the datasets in this zip have {split.label}, but give its members in different "
+                "orders, so the wrong elements would be paired.",
+                "Zip first, and then split: fl.zip((a, b)).split(0.9, 0.1)\n"
+                "If they are unrelated, give one split another seed.",
+            )
+
+
 def _is_same(a: Stage, b: Stage) -> bool:
     with contextlib.suppress(ArgumentError):  # What cannot be looked into is taken to differ.
         return a is b or a.content() is b.content() or digest(a.content()) == digest(b.content())
@@ -114,6 +127,7 @@ class Zip(Stage):
         self.endless, self.mask_key = all(each.endless for each in inputs), None
         self._firsts = [0, *itertools.accumulate(len(each.all_leaves) for each in inputs)]
         refuse_twins("zip", inputs)
+        _refuse_unlike_splits(inputs)
 
     def slots(self, *counts: int) -> int:
         return min(counts)

@@ -1,5 +1,6 @@
 """Parquet as a `Format`. A block is a row group."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -158,8 +159,17 @@ def _batches(
     with pa.OSFile(file.local()) if file.is_plain_local else file.open(ranges * ahead) as opened:
         options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
         reader = pq.ParquetFile(opened, metadata=footer.metadata, **options).reader
-        for batch in reader.iter_batches(
-            rows if is_fixed else min(rows, _CAUTIOUS), [number], columns, False
-        ):
+        if is_fixed and rows > group.num_rows > 0 and len(columns) > 1:
+            yield from _whole(reader, footer, number, columns)
+            return
+        first = rows if is_fixed else min(rows, _CAUTIOUS)
+        for batch in reader.iter_batches(first, [number], columns, False):
             yield batch
             reader.set_batch_size(1 + piece * len(batch) // max(batch.get_total_buffer_size(), len(batch), 1))
+
+
+def _whole(reader: Any, footer: _Footer, number: int, columns: list[int]) -> list[Any]:
+    """One field at a time: together, they would all hold their pages and dictionaries until the end."""
+    fields = itertools.groupby(columns, lambda column: footer.leaves[column][0][0])
+    tables = [reader.read_row_group(number, list(own), use_threads=False) for _, own in fields]
+    return pa.table([t[0] for t in tables], schema=pa.schema([t.field(0) for t in tables])).to_batches()
