@@ -135,6 +135,14 @@ def test_parquet(cli):
         "price": [0.3, 0.3],
         "kind": [b"a", b"b"],
     }
+    assert (
+        cli("convert", "a.parquet", "out", "--text", "day", "--text", "v", "--text", "map/value").status == 0
+    )
+    assert [columns()[name] for name in ("day", "v", "map/value")] == [
+        [b"1970-01-03"] * 2,
+        [[b"1", b"2"], [b"3", b"4"]],
+        [[b"1"], []],
+    ]
 
 
 def test_a_gap_in_one_of_many_parquet_files(cli):

@@ -1,11 +1,12 @@
 """The sources of tables. pyarrow is imported when one is called."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from feedline.core import arguments
 from feedline.core.chunk import Chunk
-from feedline.core.errors import public
+from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.reading import Features, Options, dataset_of, opens
 from feedline.dataset.stages.sources import Load, Source
@@ -20,17 +21,19 @@ def read_parquet(
     files: Any,
     features: Features = None,
     *,
+    text: Sequence[str] = (),
     infer_all: bool = False,
     on_error: str = "raise",
     storage_options: Options = None,
 ) -> Dataset:
     """Parquet files, as a dict for each row.
 
-    With `infer_all`, every file has a say in the specs. The other arguments are those of `fl.read`.
+    The columns in `text` are given as text, whatever their types. With `infer_all`, every file has a say in
+    the specs. The other arguments are those of `fl.read`.
     """
     from feedline.formats.arrow.parquet import Parquet
 
-    format = Parquet(infer_all=arguments.flag("infer_all", infer_all))
+    format = Parquet(text=text_columns(text), infer_all=arguments.flag("infer_all", infer_all))
     return dataset_of("read_parquet", files, format, features, on_error, storage_options)
 
 
@@ -56,6 +59,12 @@ def from_arrow(table: Any, features: Features = None, *, on_error: str = "raise"
     from feedline.formats.arrow.memory import InMemory
 
     return Dataset(_Table(InMemory(table, features), on_error))
+
+
+def text_columns(text: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(text, str) or not all(isinstance(name, str) for name in text):
+        raise ArgumentError(f"text must be a list of names, not {text!r}.")
+    return tuple(text)
 
 
 class _Table(Source):

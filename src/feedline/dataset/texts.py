@@ -8,6 +8,7 @@ from feedline.core import arguments
 from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.reading import Features, Options, dataset_of, opens
+from feedline.dataset.tables import text_columns
 from feedline.formats.text import CSV, JSON, TEXT
 
 
@@ -47,7 +48,9 @@ def read_jsonl(
     from feedline.formats.text.jsonl import JsonLines
 
     format = JsonLines(
-        infer_all=arguments.flag("infer_all", infer_all), text=_names(text), encoding=_encoding(encoding)
+        infer_all=arguments.flag("infer_all", infer_all),
+        text=text_columns(text),
+        encoding=_encoding(encoding),
     )
     return dataset_of("read_jsonl", files, format, features, on_error, storage_options)
 
@@ -93,7 +96,7 @@ def read_csv(
             raise ArgumentError(f"{name} must be one ASCII character, not {sign!r}.")
     counts = {"header": header, "skip_first": skip_first, "skip_last": skip_last}
     format = Csv(
-        text=_names(text),
+        text=text_columns(text),
         infer_all=arguments.flag("infer_all", infer_all),
         delimiter=delimiter,
         quote=quote,
@@ -110,9 +113,3 @@ def _encoding(name: str) -> str:
         return codecs.lookup(name).name.removesuffix("-sig")
     except (LookupError, TypeError):
         raise ArgumentError(f"{name!r} is no encoding.", 'Name one such as "cp1252" or "utf-16".') from None
-
-
-def _names(text: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(text, str) or not all(isinstance(name, str) for name in text):
-        raise ArgumentError(f"text must be a list of names, not {text!r}.")
-    return tuple(text)

@@ -1,6 +1,6 @@
 """What a table's column holds: Arrow's type, less how it is encoded, and with where values are missing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,6 +75,15 @@ class Kind:
         if has_gaps and self.fields is not None:
             return replace(self, fields={name: each.with_gaps() for name, each in self.fields.items()})
         return replace(self, has_gaps=True) if has_gaps else self
+
+    def as_text(self, names: Collection[str], path: Path = ()) -> "Kind":
+        """With text for the single values that have these names."""
+        if self.fields is not None:
+            fields = {key: each.as_text(names, (*path, key)) for key, each in self.fields.items()}
+            return replace(self, fields=fields)
+        if self.item:
+            return replace(self, item=self.item.as_text(names, path))
+        return replace(self, type=pa.large_binary(), classes=()) if "/".join(path) in names else self
 
     def _without_gaps(self) -> "Kind":
         fields = self.fields and {name: each._without_gaps() for name, each in self.fields.items()}

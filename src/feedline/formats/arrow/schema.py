@@ -10,8 +10,9 @@ from pyarrow import types
 
 from feedline.core import tree
 from feedline.core.dim import Dim
-from feedline.core.errors import DataError
+from feedline.core.errors import ArgumentError, DataError
 from feedline.core.spec import Spec
+from feedline.core.text import did_you_mean, listing
 from feedline.formats.arrow.hugging_face import described
 from feedline.formats.arrow.kinds import MISSING, Kind, Path, dtype_of, nodes
 from feedline.formats.arrow.values import Values
@@ -40,6 +41,7 @@ class Schema:
 
     seen: Kind
     features: Features = None
+    text: Collection[str] = ()  # The leaves whose values are made text.
 
     @cached_property
     def kind(self) -> Kind:
@@ -74,7 +76,7 @@ class Schema:
         for name in names:
             path, (kind, is_file) = self.paths[name], self._facts[name]
             array = arrays[path[0]] if path[0] in arrays else pa.nulls(rows)
-            columns[name] = Values(array, path[1:], kind, is_file)
+            columns[name] = Values(array, path[1:], kind, is_file, name in self.text)
         return columns
 
     def needed(self, names: Sequence[str]) -> set[Path]:
@@ -167,6 +169,13 @@ class Schema:
             )
         single = Spec(dtype_of(kind.type), [])
         return single.with_outer([None]) if kind.has_gaps and single.dtype.kind != "f" else single
+
+
+def check_named(text: Sequence[str], known: Collection[str]) -> None:
+    for name in text:
+        if name not in known:
+            problem = f"text names {name!r}, which is no column.{did_you_mean(name, known)}"
+            raise ArgumentError(problem, f"The columns are {listing(known, 40)}.")
 
 
 def stranger(path: Path) -> DataError:

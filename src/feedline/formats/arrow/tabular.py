@@ -13,7 +13,7 @@ import pyarrow as pa
 from feedline.core import tree
 from feedline.core.errors import DataError
 from feedline.formats.arrow.kinds import UNSEEN, Kind, unit_of
-from feedline.formats.arrow.schema import Features, Schema, kind_of
+from feedline.formats.arrow.schema import Features, Schema, check_named, kind_of
 from feedline.formats.feature import Feature
 from feedline.formats.format import Format
 from feedline.storage import faults
@@ -42,6 +42,7 @@ class Keeping(Format):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tabular(Keeping):
     features: Features = None
+    text: tuple[str, ...] = ()  # The columns that are given as text, whatever they hold.
     schema: Schema = dataclasses.field(default_factory=lambda: Schema(UNSEEN))
 
     damage = ARROW_ERRORS
@@ -56,8 +57,9 @@ class Tabular(Keeping):
     def for_files(self, files: Sequence[File]) -> Self:
         kind = UNSEEN
         for file, own in surveyed(self.kind, files if self.infer_all else sampled(files)):
-            kind = kind.merged(own, file.path)
-        return replace(self, schema=Schema(kind, self.features))
+            kind = kind.merged(own.as_text(self.text), file.path)
+        check_named(self.text, (schema := Schema(kind, self.features, self.text)).paths)
+        return replace(self, schema=schema)
 
     def spec(self, file: File) -> tree.Tree:
         return self.schema.spec()
@@ -73,7 +75,7 @@ class Tabular(Keeping):
         """Raise unless a file with this Arrow schema can give these leaves."""
         checked = self.kept.setdefault(tuple(names), [])
         if not any(schema.equals(each, check_metadata=True) for each in checked):
-            self.schema.check(kind_of(schema), names)
+            self.schema.check(kind_of(schema).as_text(self.text), names)
             checked[:] = [schema, *checked[:3]]
 
 

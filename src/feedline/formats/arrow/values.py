@@ -28,6 +28,7 @@ class Values(Foreign):
     path: Path = ()
     type: Any = None
     is_file: bool = False
+    as_text: bool = False
 
     def __len__(self) -> int:
         return len(self.array)
@@ -63,6 +64,8 @@ class Values(Foreign):
         return _listed(members, counts, spec)
 
     def _single(self, array: Any, spec: Spec, rounding: bool) -> DenseColumn:
+        if self.as_text and not is_text(array.type):
+            array = array.cast(pa.large_string())
         if types.is_decimal(array.type):  # A cast straight to floats does not round to nearest.
             array = array.cast(pa.large_string())
             array = array if spec.is_bytes else array.cast(pa.float64())

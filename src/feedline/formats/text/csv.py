@@ -15,7 +15,7 @@ from feedline.core.failures import attempt
 from feedline.core.spec import Spec
 from feedline.core.text import counted
 from feedline.formats.arrow.kinds import Kind
-from feedline.formats.arrow.schema import Schema, is_asked
+from feedline.formats.arrow.schema import Schema, check_named, is_asked
 from feedline.formats.arrow.tabular import Tabular
 from feedline.formats.arrow.values import Values
 from feedline.formats.format import Columns
@@ -24,7 +24,7 @@ from feedline.formats.text.cells import TEXT, Cells, Sample, is_missing, is_numb
 from feedline.formats.text.content import Content, shown, strings
 from feedline.formats.text.cutting import Records
 from feedline.formats.text.header import Header
-from feedline.formats.text.lines import Lines, check_named
+from feedline.formats.text.lines import Lines
 from feedline.storage.file import File
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|average|mean)\W*", re.IGNORECASE)
@@ -40,7 +40,6 @@ class Csv(Tabular, Lines):
     header: int | None = None
     skip_first: int | None = None
     skip_last: int | None = None
-    text: tuple[str, ...] = ()
 
     suffixes = CSV
     decoder = None  # type: ignore[assignment]  # Each file has a header of its own.

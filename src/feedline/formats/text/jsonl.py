@@ -14,13 +14,13 @@ from feedline.core.column import RaggedColumn, entries
 from feedline.core.errors import DataError
 from feedline.core.failures import Partial
 from feedline.formats.arrow.kinds import Path
-from feedline.formats.arrow.schema import Schema
+from feedline.formats.arrow.schema import Schema, check_named
 from feedline.formats.arrow.tabular import Tabular
 from feedline.formats.format import Columns, has_suffix
 from feedline.formats.text import JSON
 from feedline.formats.text.content import Content, strings
 from feedline.formats.text.cutting import FILLED_LINES, ITEMS, Grammar, cut
-from feedline.formats.text.lines import Layout, Lines, check_named
+from feedline.formats.text.lines import Layout, Lines
 from feedline.formats.text.objects import Fitter, Key, parsed, type_of
 from feedline.storage import faults
 from feedline.storage.file import File
@@ -30,8 +30,6 @@ _METADATA = re.compile(r"(dataset_infos?|metadata|meta|state|stats|index|manifes
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JsonLines(Tabular, Lines):
-    text: tuple[str, ...] = ()  # The keys whose values, of any type, are given as text.
-
     suffixes = JSON
 
     def is_data(self, name: str) -> bool:

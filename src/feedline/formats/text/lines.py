@@ -1,14 +1,13 @@
 """Text as a `Format`: what those of lines, JSON and CSV share, and the plainest of them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from feedline.core.column import entries, nest
-from feedline.core.errors import ArgumentError, DataError
-from feedline.core.text import did_you_mean, listing
+from feedline.core.errors import DataError
 from feedline.formats.arrow.tabular import Keeping, sampled, surveyed
 from feedline.formats.format import Block, Columns
 from feedline.formats.text import TEXT
@@ -141,10 +140,3 @@ class Lines(Keeping):
             with Content(file.serving(NEVER, 64 << 10), self.encoding) as content:
                 layout = self._begin(file, content)
         return layout
-
-
-def check_named(text: Sequence[str], known: Collection[str]) -> None:
-    for name in text:
-        if name not in known:
-            problem = f"text names {name!r}, which is no column.{did_you_mean(name, known)}"
-            raise ArgumentError(problem, f"The columns are {listing(known, 40)}.")
