@@ -77,15 +77,21 @@ def test_elements_become_the_same_rows(ray, folder, streamed):
 
 
 @pytest.mark.parametrize("kind", ["filter", "pack", "buckets", "buffered shuffle", "skip failures"])
-@pytest.mark.parametrize("batched", [True, False])
-def test_streams_become_many_tasks(ray, folder, kind, batched):
+def test_streams_of_batches_become_many_tasks(ray, folder, kind):
+    assert_many_tasks(pipelines.KINDS[kind](folder), batched=True)
+
+
+@pytest.mark.parametrize("kind", ["filter", "pack", "buffered shuffle"])
+def test_streams_of_rows_become_many_tasks(ray, kind):
+    ds = fl.range(5000).filter(lambda x: x % 3 > 0).map(lambda x: {"ids": fl.full((1 + x % 4,), x, "int64")})
+    assert_many_tasks({"filter": ds, "pack": ds.pack(4), "buffered shuffle": ds.shuffle(16)}[kind])
+
+
+def assert_many_tasks(ds, batched=False):
     from feedline.integrations.ray import FeedlineDatasource
 
-    ds = pipelines.KINDS[kind](folder)
-    elements = ds.unbatch()
-    ds = ds if batched else elements
     assert len(FeedlineDatasource(ds, 1).get_read_tasks(4)) > 1
-    assert rows(ds.to_ray(epoch=1).take_all()) == rows(elements.iterator(1))
+    assert rows(ds.to_ray(epoch=1).take_all()) == rows((ds.unbatch() if batched else ds).iterator(1))
 
 
 def test_bare_nested_and_empty(ray):

@@ -17,9 +17,10 @@ from feedline.core.dim import equal
 from feedline.core.errors import AccessError, ArgumentError
 from feedline.core.spec import Spec
 from feedline.core.tree import Tree
-from feedline.integrations.pipeline import END, Pipeline
+from feedline.integrations.pipeline import Pipeline
 
 _BLOCK_BYTES = 8 << 20
+_STREAM_ROWS = 1024  # A task takes whole blocks, so larger ones could leave a stream with one task.
 _UNKNOWN_BYTES = 32 << 10  # What a leaf whose size varies is taken to weigh.
 
 
@@ -63,9 +64,8 @@ class FeedlineDatasource(Datasource):
             # Each task reads up to its range.
             parallelism = min(parallelism, int(ray.cluster_resources().get("CPU", 1)) or 1)
         if not self._is_batched:
-            size = max(
-                1, min(_BLOCK_BYTES // self._element_bytes, (END if count is None else count) // parallelism)
-            )
+            rows = _STREAM_ROWS if count is None else count // parallelism
+            size = max(1, min(_BLOCK_BYTES // self._element_bytes, rows))
             dataset = dataset.ragged_batch(size)
         pieces = dataset._tasks(parallelism, self._epoch, keep_batches=self._is_batched)
         # With many files it is large, and there may be thousands of tasks. Ray gives each one CPU.
