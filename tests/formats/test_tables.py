@@ -3,8 +3,11 @@
 import datetime
 import decimal
 import json
+import pathlib
 import pickle
+import uuid
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -77,6 +80,74 @@ def test_each_kind_of_column_has_its_spec_and_values(opened):
     expected = [{name: values[row] for name, (_, _, values) in KINDS.items()} for row in range(3)]
     assert list(map(plain, ds)) == list(map(plain, pickle.loads(pickle.dumps(ds)))) == expected
     assert [plain(ds[row]) for row in (2, 0)] == [expected[2], expected[0]]
+
+
+@pytest.mark.parametrize("opened", ["file", "stream", "memory"], indirect=True)
+def test_views_as_polars_writes_them_may_have_gaps(opened):
+    text = pa.array(["a", None, "b"], pa.string_view())
+    table = {
+        "text": text,
+        "category": pa.DictionaryArray.from_arrays(pa.array([0, None, 2], "uint32"), text),
+        "texts": pa.array([["a"], None, ["b"]], pa.large_list(text.type)),
+        "view": pa.ListViewArray.from_arrays([1, 0, 0], [1, 1, 1], ["b", "a"], mask=text.is_null()),
+    }
+    ds = opened(table)
+    assert [column(ds, name) for name in table] == [[[b"a"], [], [b"b"]]] * 4
+
+
+def test_a_map_whose_values_are_all_missing(opened):
+    maps = pa.array([[("a", None)] * n for n in (3, 3, 1)], pa.map_(pa.string(), pa.null()))
+    assert column(opened({"x": maps}))[2] == {"key": [b"a"], "value": [[]]}
+
+
+@pytest.mark.parametrize("store", ["local", "remote"])
+def test_partitions_are_columns(store, tmp_path):
+    table = pa.table({"x": [1, 2, 3], "year": [2020, 2021, 2022], "place": ["a/b c", "7", None]})
+    pq.write_to_dataset(table, folder := tmp_path / "seed=1", ["year", "place"])
+    (folder / "_SUCCESS").touch()
+    (folder / "_temporary").mkdir()
+    parquet(table, folder / "_temporary/unfinished")
+    files = sorted(folder.glob("year*/*/*"))
+    if store == "remote":
+        fsspec.filesystem("memory").put(str(folder), url := f"memory://{uuid.uuid4().hex}/seed=1", True)
+        folder, files = url, [f"{url}/{path.relative_to(folder)}" for path in files]
+    rows = [
+        {"x": n + 1, "year": 2020 + n, "place": place} for n, place in enumerate([[b"a/b c"], [b"7"], []])
+    ]
+    for given in (folder, f"{folder}/**/*.parquet", iter(files)):
+        assert list(map(plain, fl.read(given))) == rows
+    assert sorted(column(fl.read(folder, ["year"]).shuffle(), "year")) == [2020, 2021, 2022]
+    assert list(map(plain, fl.read(f"{folder}/year=2021"))) == [{"x": 2, "place": 7}]
+
+
+@pytest.mark.parametrize("junk", [(b"\x15\4\x19", b"\x15\6\x19"), (b"name", b"n\xffme")])
+def test_a_damaged_footer_is_named(junk, tmp_path):
+    path = pathlib.Path(parquet(pa.table({"name": [1]}), tmp_path / "a"))
+    path.write_bytes(path.read_bytes().replace(*junk))  # The type of the column's chunk, or its name.
+    with pytest.raises(fl.DataError, match="is damaged") as caught:
+        fl.read(path)
+    assert caught.value.path == str(path)
+
+
+def test_a_remote_batch_takes_one_request(tmp_path, web):
+    table = pa.table({"x": range(40), "text": ["a" * 20_000] * 40, "y": range(40)})
+    data = pathlib.Path(ipc(table, tmp_path / "a", pa.ipc.new_file)).read_bytes()
+    assert len(ds := fl.read(web.put("a.arrow", data))) == 40
+    web.requests.clear()
+    assert column(ds) == list(range(40)) and len(web.requests) < 30
+
+
+def test_a_delta_tables_folder_is_refused(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    parquet(pa.table({"x": [1]}), tmp_path / "replaced")
+    with pytest.raises(fl.DataError, match=r"(?s)a Delta table.*file_uris"):
+        fl.read_parquet(tmp_path)
+
+
+def test_the_types_of_an_empty_part_do_not_count(tmp_path):
+    empty = parquet(pa.table({"x": pa.array([], "float64")}), tmp_path / "a")
+    parquet(pa.table({"x": ["a"]}), tmp_path / "b")
+    assert column(fl.read(tmp_path)) == [b"a"] and fl.read(empty).spec == {"x": "float64[]"}
 
 
 def test_a_missing_float_is_nan_and_a_default_fills_the_others(opened):

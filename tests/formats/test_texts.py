@@ -143,6 +143,19 @@ def test_a_csv_column_becomes_numbers_only_if_that_loses_nothing(saved):
         fl.read_csv(path, text=["notes"])
 
 
+@pytest.mark.parametrize(("cell", "delimiter"), [("007", ","), ("-07", ","), ("0x10", ","), ("1.000", ";")])
+def test_a_late_cell_that_only_resembles_an_integer_is_named(cell, delimiter, saved, small_sample):
+    path = saved(("a,b\n" + f"0,{'x' * 1000}\n" * 100 + f"{cell},y\n").replace(",", delimiter))
+    error = failure(fl.read_csv, path)
+    assert (error.record, error.feature) == (100, "a") and cell in error.problem
+    assert rows(fl.read_csv(path, ["a"], text=["a"]))[-1] == {"a": cell.encode()}
+
+
+def test_codes_that_are_mostly_numbers_are_text(saved):
+    codes = [f"PC {n}" if n % 5 == 0 else str(n) for n in range(100)]
+    assert rows(fl.read_csv(saved("\n".join(["ticket", *codes])))) == [{"ticket": c.encode()} for c in codes]
+
+
 def test_each_csv_has_its_own_header(saved, tmp_path):
     for name, text in {"a": "x,y\n1,p\n", "b": "y;x;z\nq;2.5;7\n", "c": "x,y\n", "d": ""}.items():
         saved(text, f"{name}.csv")
@@ -185,6 +198,18 @@ def test_a_line_that_is_unlike_the_sample_is_named(line, words, feature, saved, 
     assert words in error.problem
     assert (error.record, error.offset, error.feature) == (100, 100 * len(good), feature)
     assert len(list(fl.read_jsonl(path, on_error="skip"))) == 101
+
+
+def test_an_object_that_is_empty_in_the_sample_loses_no_later_key(saved, small_sample):
+    good = json.dumps({"a": {"b": {}}, "c": "x" * 1000}) + "\n"
+    error = failure(fl.read_jsonl, saved(good * 100 + good.replace("{}", '{"late": 1}')))
+    assert (error.record, error.feature) == (100, "a/b/late")
+
+
+def test_a_value_among_lists_is_read_as_the_error_advises(saved):
+    path = saved('{"a": [1]}\n{"a": []}\n{"a": "x"}')
+    assert "text=['a']" in failure(fl.read_jsonl, path).advice
+    assert rows(fl.read_jsonl(path, text=["a"])) == [{"a": [b"1"]}, {"a": []}, {"a": [b"x"]}]
 
 
 def test_declarations_reach_past_the_sample(saved, small_sample):

@@ -1,7 +1,7 @@
 """The sources of tables. pyarrow is imported when one is called."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedline.core import arguments
@@ -13,6 +13,7 @@ from feedline.dataset.stages.sources import Load, Source
 from feedline.formats.arrow import IPC, PARQUET
 from feedline.runtime.demand import Demand
 from feedline.runtime.order import Request
+from feedline.storage.paths import shared_folders
 
 
 @opens(*PARQUET)
@@ -26,14 +27,16 @@ def read_parquet(
     on_error: str = "raise",
     storage_options: Options = None,
 ) -> Dataset:
-    """Parquet files, as a dict for each row.
+    """Parquet files, as a dict for each row. Subfolders with names such as `year=2024` give a column.
 
     The columns in `text` are given as text, whatever their types. With `infer_all`, every file has a say in
     the specs. The other arguments are those of `fl.read`.
     """
     from feedline.formats.arrow.parquet import Parquet
 
-    format = Parquet(text=text_columns(text), infer_all=arguments.flag("infer_all", infer_all))
+    files = list(files) if isinstance(files, Iterator) else files  # It is gone through twice.
+    infer_all = arguments.flag("infer_all", infer_all)
+    format = Parquet(shared_folders(files), text=text_columns(text), infer_all=infer_all)
     return dataset_of("read_parquet", files, format, features, on_error, storage_options)
 
 

@@ -19,11 +19,13 @@ from feedline.storage.threads import side_by_side
 from feedline.storage.urls import is_url
 
 METADATA_SUFFIX = ".feedline.json"
+PARTITION = re.compile(r"([^=*?]+)=(.*)")  # The name of a folder that stands for a column's value.
 
 IsData: TypeAlias = Callable[[str], bool]  # Whether a name is that of one of a format's files.
 
 _MOST_NUMBERED = 1_000_000
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_NOT_DATA = {"_temporary", "_delta_log"}  # Spark's folders for unfinished work, and for a table's history.
 _MOST_MISSING = 100  # Stop looking for shards after this many.
 _SHARD = re.compile(r"(.*-)(\d{5,})(-of-(\d{5,})[^/]*)", re.DOTALL)
 _SHARD_SET = re.compile(r"(.*)@(\d+)(\.[^/]*)?", re.DOTALL)
@@ -37,8 +39,7 @@ _COMPANION_NAME = re.compile(
 
 def resolve(files: Any, options: dict[str, Any], is_data: IsData) -> list[Entry]:
     """The files that a path, folder, glob, `name@16`, `{00..15}` or URL names. A list keeps its own order."""
-    several = isinstance(files, Iterable) and not isinstance(files, str | bytes | os.PathLike)
-    names = [_name(each) for each in (files if several else [files])]
+    names = _names(files)
     if isinstance(files, set | frozenset):
         names.sort()  # A set's order differs between processes.
     names = [name for name in names if not name.endswith(METADATA_SUFFIX)]
@@ -56,6 +57,17 @@ def resolve(files: Any, options: dict[str, Any], is_data: IsData) -> list[Entry]
 
     is_slow = sum(not file and is_url(name) for file, (name, _) in zip(found, named, strict=True)) > 1
     return list(itertools.chain.from_iterable((side_by_side if is_slow else map)(expand, range(len(named)))))
+
+
+def shared_folders(files: Any) -> frozenset[str]:
+    """The folders with names such as `seed=1` that all of `files` spell out, and so do not tell apart."""
+    spelled = [set(urls.bare(name).split("/")) for name in _names(files)]
+    return frozenset(filter(PARTITION.fullmatch, set.intersection(*spelled) if spelled else ()))
+
+
+def _names(files: Any) -> list[str]:
+    several = isinstance(files, Iterable) and not isinstance(files, str | bytes | os.PathLike)
+    return [_name(each) for each in (files if several else [files])]
 
 
 def _name(given: Any) -> str:
@@ -84,15 +96,35 @@ def _is_pattern(name: str) -> bool:
 def _expand(name: str, store: Store, is_data: IsData) -> list[Entry]:
     """The files of a name that is not that of one file."""
     if (inside := store.listing(name)) is not None:
+        inside = _partitioned(name, inside, store) or inside
         known = [path for path in inside if not _is_hidden(own := os.path.basename(path)) and is_data(own)]
         return _data_among(known or inside, name, "*", store, is_data)
     if parts := _SHARD_SET.fullmatch(name):
         return _shard_set(name, parts[1], int(parts[2]), parts[3] or "", store, is_data)
     if _is_pattern(name):
-        if matches := store.glob(name):
+        if matches := _glob(name, store):
             return _data_among(matches, name, os.path.basename(name), store, is_data)
         raise DataError("no files match this pattern.", _nearby(name), path=name)
     raise DataError("no such file or folder: it does not exist.", _nearby(name), path=name)
+
+
+def _glob(pattern: str, store: Store) -> list[str]:
+    unwanted = _NOT_DATA - set(pattern.split("/"))
+    return [path for path in store.glob(pattern) if unwanted.isdisjoint(path.split("/"))]
+
+
+def _partitioned(folder: str, inside: list[str], store: Store) -> list[str]:
+    """All that lies below a folder, if it holds only ones such as `year=2024`."""
+    names = [os.path.basename(path.rstrip("/")) for path in inside]
+    if "_delta_log" in names:
+        raise DataError(
+            "this is a Delta table, whose folder keeps the rows that were deleted or replaced.",
+            "Pass its current files, as deltalake.DeltaTable(folder).file_uris() lists them.",
+            path=folder,
+        )
+    others = [name for name in names if not is_companion(name, "*")]
+    is_partitioned = others and all(map(PARTITION.fullmatch, others))
+    return _glob(f"{folder.rstrip('/')}/*=*/**/*", store) if is_partitioned else []
 
 
 def _numbered(name: str) -> Iterable[str]:

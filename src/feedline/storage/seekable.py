@@ -25,7 +25,13 @@ class _Part:
 
 
 class Seekable(io.RawIOBase):
-    """A binary file for libraries. It holds nothing open, and belongs to one thread at a time."""
+    """A binary file for libraries. It holds nothing open, and belongs to one thread at a time.
+
+    Attributes:
+        tail: The file's last bytes, for a caller that has them already. They are not fetched again.
+    """
+
+    tail = b""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, *, is_remote: bool) -> None:
         self._fetch, self._size, self._is_remote = fetch, size, is_remote
@@ -83,6 +89,8 @@ class Seekable(io.RawIOBase):
         return True
 
     def _some(self, start: int, stop: int) -> bytes:
+        if start >= (known := self._size - len(self.tail)):
+            return self.tail[start - known : stop - known]
         after = bisect.bisect(self._parts, start, key=lambda part: part.start)
         if not after or start >= (part := self._parts[after - 1]).stop or part.unread <= 0:
             following = self._parts[after].start if after < len(self._parts) else stop

@@ -10,8 +10,8 @@ from pyarrow import types
 
 from feedline.core.errors import DataError
 from feedline.core.gather import gather_runs
-from feedline.formats.arrow.kinds import Path, is_list, is_text, nodes
-from feedline.formats.arrow.values import numbers
+from feedline.formats.arrow.kinds import Path, is_list, is_text, is_view, nodes
+from feedline.formats.arrow.values import numbers, plain
 from feedline.storage import faults
 
 
@@ -21,9 +21,7 @@ class Chunks:
     def __init__(self, arrays: Sequence[Any]) -> None:
         while isinstance(arrays[0], pa.ExtensionArray):
             arrays = [each.storage for each in arrays]
-        if is_view(arrays[0].type):
-            kind = pa.large_list(arrays[0].type.value_field) if is_list(arrays[0].type) else pa.large_binary()
-            arrays = [each.cast(kind) for each in arrays]
+        arrays = list(map(plain, arrays)) if is_view(arrays[0].type) else arrays
         self._arrays, self._type = arrays, arrays[0].type
         self._offsets, self._lengths = np.array([(each.offset, len(each)) for each in arrays], np.int64).T
         self._has_gaps = np.array([each.null_count > 0 for each in arrays])
@@ -142,10 +140,6 @@ class Rows:
                 error.feature = name
                 raise
         return arrays
-
-
-def is_view(type: Any) -> bool:
-    return str(type).partition("<")[0].endswith("_view")
 
 
 def has_views(schema: Any) -> bool:

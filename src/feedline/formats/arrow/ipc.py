@@ -17,12 +17,13 @@ from feedline.formats.arrow.kinds import UNSEEN, Kind, nodes
 from feedline.formats.arrow.schema import Schema, kind_of
 from feedline.formats.arrow.tabular import ARROW_ERRORS, Tabular, sampled, surveyed
 from feedline.formats.format import Block, Columns
+from feedline.formats.memo import Memo
 from feedline.storage import faults, mappings
 from feedline.storage.file import File
 
 _PIECE = 3 << 20
 _NEAR, _FAR = 4096, 4  # Batches whose headers are looked at for the schema, in a local and a remote file.
-_MAPPED = 20_000  # Files.
+_MAPPED, _FOOTERS = 20_000, 256  # Files.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ class Ipc(Tabular):
         return self.take_mapped if self.is_mappable else None
 
     def read(self, file: File, block: Block, names: Sequence[str]) -> Iterator[Columns]:
-        with _source(file, False) as source:
+        with _source(file, False) if file.is_plain_local else self._remote(file, block, names) as source:
             yield from self._pieces(self._reader(source, False, names).get_batch(block.place), names)
 
     def scan(
@@ -86,6 +87,15 @@ class Ipc(Tabular):
             known = kept[file] = Rows(reader.schema, batches)
         self.check(known.schema, names)
         return self.schema.columns(known.take(rows, self.schema.needed(names)), len(rows), names)
+
+    def _remote(self, file: File, block: Block, names: Sequence[str]) -> Any:
+        """pyarrow would fetch the footer for each batch, and then one column after another."""
+        footer = self.kept.setdefault("footers", Memo(_FOOTERS)).of(file, messages.footer_of)
+        start, header, _, body = footer.batches[block.place].tolist()
+        is_whole = {path[0] for path in self.schema.needed(names)} >= set(self.schema.seen.fields or ())
+        opened = file.open([(start, header + body)] * is_whole)
+        opened.tail = footer.tail
+        return opened
 
     def _reader(self, source: Any, is_stream: bool, names: Sequence[str]) -> Any:
         """One that leaves the other columns alone."""

@@ -26,6 +26,10 @@ _TEXTS = {
         pa.binary_view(),
     )
 }
+_VIEWS = {
+    each.id
+    for each in (pa.string_view(), pa.binary_view(), pa.list_view(pa.null()), pa.large_list_view(pa.null()))
+}
 _UNITS = ["s", "ms", "us", "ns"]
 
 
@@ -170,6 +174,10 @@ def is_list(type: Any) -> bool:
 
 def is_text(type: Any) -> bool:
     return type.id in _TEXTS
+
+
+def is_view(type: Any) -> bool:
+    return type.id in _VIEWS
 
 
 def is_time(type: Any) -> bool:

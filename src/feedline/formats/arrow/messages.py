@@ -28,6 +28,11 @@ class Header(NamedTuple):
     is_compressed: bool
 
 
+class Footer(NamedTuple):
+    tail: bytes  # From its start to the end of the file.
+    batches: np.ndarray  # Where each lies, as `_BLOCK`.
+
+
 def is_stream(file: File) -> bool:
     """Whether it is a stream, and not a file with a footer."""
     if (head := file.read(0, 8)).startswith((MAGIC, _GOES_ON)):
@@ -37,16 +42,19 @@ def is_stream(file: File) -> bool:
     raise DataError(f"this is not an Arrow file: it starts with {file.read(0, 24)!r}.")
 
 
-def listed(file: File, most: int | None = None) -> list[Header]:
-    """The first headers of a file with a footer, or all."""
+def footer_of(file: File) -> Footer:
     with file.open() as opened:
         end = opened.seek(max(opened.seek(0, 2) - 10, 0))
         if not (tail := opened.read()).endswith(MAGIC) or (size := int.from_bytes(tail[:4], "little")) > end:
             raise cut_short()
         opened.seek(end - size)
         footer = opened.read(size)
-        blocks = _vector(footer, _field(footer, _target(footer, 0), 3), _BLOCK)[:most]
-        opened.want(ranges := blocks[["offset", "header"]].tolist())
+    return Footer(footer + tail, _vector(footer, _field(footer, _target(footer, 0), 3), _BLOCK))
+
+
+def listed(file: File, most: int | None = None) -> list[Header]:
+    """The first headers of a file with a footer, or all."""
+    with file.open(ranges := footer_of(file).batches[["offset", "header"]][:most].tolist()) as opened:
         headers = []
         for start, size in ranges:
             opened.seek(start)

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,8 +12,9 @@ from pyarrow import types
 from feedline.core.errors import DataError
 from feedline.formats.arrow import PARQUET
 from feedline.formats.arrow.kinds import Kind, Path, nodes
+from feedline.formats.arrow.partitions import Partitions
 from feedline.formats.arrow.schema import is_asked, kind_of
-from feedline.formats.arrow.tabular import ARROW_ERRORS, Tabular
+from feedline.formats.arrow.tabular import ARROW_ERRORS, Tabular, sampled, surveyed
 from feedline.formats.arrow.values import gaps
 from feedline.formats.format import Block, Columns
 from feedline.storage import faults
@@ -38,7 +39,22 @@ class _Footer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Parquet(Tabular):
+    above: frozenset[str] = frozenset()  # The folders that are no partitions, whatever their names.
+    partitions: Partitions = field(default_factory=Partitions)
+
     suffixes = PARQUET
+
+    def for_files(self, files: Sequence[File]) -> Self:
+        some = files if self.infer_all else sampled(files)
+        found = surveyed(lambda file: (self.kind(file), self._footer(file).metadata.num_rows), some)
+        # The types of a file with no rows are its writer's guesses.
+        found = [(file, (kind, rows)) for file, (kind, rows) in found if rows] or found
+        stored = {name for _, (kind, _) in found for name in kind.fields or ()}
+        partitions = Partitions.of([file.path for file in files], self.above, stored, self.text)
+        return replace(self, partitions=partitions).merging(
+            (file, replace(kind, fields={**(kind.fields or {}), **partitions.kinds}))
+            for file, (kind, _) in found
+        )
 
     def kind(self, file: File) -> Kind:
         """The footer says where values are missing, but for lists, where it counts the empty ones too."""
@@ -47,11 +63,14 @@ class Parquet(Tabular):
         missing: set[Path] = set()
         doubts: dict[int, set[str]] = {}  # By row group: the columns of which only the values can tell.
         for column, (path, in_list) in enumerate(leaves):
-            is_optional = metadata.schema.column(column).max_definition_level > 0
+            is_optional = (described := metadata.schema.column(column)).max_definition_level > 0
             for number, group in enumerate(
                 groups if is_optional and is_asked(path[:1], self.features) else ()
             ):
-                known = group.column(column).statistics
+                chunk = group.column(column)
+                if chunk.physical_type != described.physical_type:  # Its statistics would abort the process.
+                    raise DataError("the footer is damaged.", faults.RECOVER, feature="/".join(path))
+                known = chunk.statistics
                 count = known.null_count if known and known.has_null_count else None
                 if count and not in_list:
                     missing.add(path)
@@ -64,7 +83,7 @@ class Parquet(Tabular):
             columns = [column for column, (path, _) in enumerate(leaves) if path[0] in names]
             for batch in _batches(file, footer, number, columns, ahead=False):
                 seen = dict(zip(batch.schema.names, batch.columns, strict=True))
-                arrays = [seen.get(field.name, pa.nulls(0, field.type)) for field in schema]
+                arrays = [seen.get(each.name, pa.nulls(0, each.type)) for each in schema]
                 kind = kind.merged(kind_of(schema, (flag for each in arrays for flag in gaps(each))))
                 if (room := room - max(batch.nbytes, _SAMPLE // 64)) <= 0:
                     return kind
@@ -77,11 +96,12 @@ class Parquet(Tabular):
 
     def read(self, file: File, block: Block, names: Sequence[str]) -> Iterator[Columns]:
         footer, paths = self._footer(file), self.schema.needed(names)
-        self.check(footer.schema, names)
-        done = 0
+        self.check(self.partitions.added_to(footer.schema), names)
+        done, keys = 0, {path[0] for path in paths}
         try:
             for batch in _batches(file, footer, block.place, _columns(footer, paths)):
-                arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+                arrays = self.partitions.arrays(file.path, keys, len(batch))
+                arrays |= zip(batch.schema.names, batch.columns, strict=True)
                 yield self.schema.columns(arrays, len(batch), names)
                 done += len(batch)
         except ARROW_ERRORS as cause:

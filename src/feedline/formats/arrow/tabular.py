@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -23,7 +23,7 @@ from feedline.storage.threads import side_by_side
 T = TypeVar("T")
 
 _FEW, _SAMPLED = 32, 8  # Of more than a few files, so many are looked at.
-ARROW_ERRORS = (pa.ArrowException, OSError)
+ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)  # The last is for a damaged name.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +55,12 @@ class Tabular(Keeping):
         return replace(self, features=features)
 
     def for_files(self, files: Sequence[File]) -> Self:
+        return self.merging(surveyed(self.kind, files if self.infer_all else sampled(files)))
+
+    def merging(self, kinds: Iterable[tuple[File, Kind]]) -> Self:
+        """The format whose schema holds the rows of these files."""
         kind = UNSEEN
-        for file, own in surveyed(self.kind, files if self.infer_all else sampled(files)):
+        for file, own in kinds:
             kind = kind.merged(own.as_text(self.text), file.path)
         check_named(self.text, (schema := Schema(kind, self.features, self.text)).paths)
         return replace(self, schema=schema)

@@ -13,7 +13,7 @@ from feedline.core.errors import GuardError
 from feedline.core.memory import read_only
 from feedline.core.spec import Spec
 from feedline.core.values import empty_column
-from feedline.formats.arrow.kinds import Path, dtype_of, is_list, is_text, is_time, nodes, stored
+from feedline.formats.arrow.kinds import Path, dtype_of, is_list, is_text, is_time, is_view, nodes, stored
 from feedline.formats.columns import Foreign
 from feedline.formats.fitting import cast, filled, shaped
 from feedline.formats.grouping import blaming_owner
@@ -47,7 +47,8 @@ class Values(Foreign):
             array, path = plain(_field(array, path[0])), path[1:]
         if array.null_count:
             with blaming_owner(present := numbers(array.is_valid())):
-                column = self._column(array.drop_null(), path, spec, None, rounding)
+                known = _known_lists(array) if is_list(array.type) else array.drop_null()
+                column = self._column(known, path, spec, None, rounding)
             return filled(column, present, spec, default)
         if not len(array):
             return empty_column(spec)
@@ -84,13 +85,21 @@ class Values(Foreign):
 
 
 def plain(array: Any) -> Any:
-    """The same values, without an extension's or a dictionary's encoding, and a map as a list."""
+    """The same values, without the encoding of an extension, a dictionary or a view, and a map as a list."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return plain(array.storage)
     if isinstance(kind, pa.DictionaryType):
-        return plain(array.dictionary_decode())
-    return array.view(pa.list_(kind.field(0))) if isinstance(kind, pa.MapType) else array
+        return plain(array.dictionary).take(array.indices)
+    if is_view(kind) and is_text(kind):  # pyarrow can neither take nor filter those.
+        return array.cast(pa.large_binary())
+    if is_view(kind):  # Its own cast takes the lists to lie back to back.
+        edges = np.append(0, array.value_lengths().fill_null(0).to_numpy().cumsum())
+        return pa.LargeListArray.from_arrays(edges, array.flatten(), mask=array.is_null())
+    if isinstance(kind, pa.MapType):  # `view` gets the length of values that are all missing wrong.
+        parts = {"offset": array.offset, "children": [array.values]}
+        return pa.Array.from_buffers(pa.list_(kind.field(0)), len(array), array.buffers()[:2], **parts)
+    return array
 
 
 def gaps(array: Any) -> Iterator[bool]:
@@ -98,7 +107,7 @@ def gaps(array: Any) -> Iterator[bool]:
     import pyarrow.compute as pc
 
     kind = stored(array.type)
-    if kind != array.type or types.is_map(kind):
+    if kind != array.type or types.is_map(kind) or (is_list(kind) and is_view(kind)):
         chunks = [plain(chunk) for chunk in getattr(array, "chunks", [array]) or [pa.nulls(0, array.type)]]
         array = pa.chunked_array(chunks)
     yield array.null_count > 0
@@ -136,9 +145,16 @@ def _edges(array: Any, width: int) -> np.ndarray:
 
 
 def _lengths(array: Any) -> np.ndarray:
+    """Of the lists that are not missing."""
     if types.is_fixed_size_list(array.type):
-        return np.full(len(array), array.type.list_size)
-    return numbers(array.value_lengths()).astype(np.int64)
+        return np.full(len(array) - array.null_count, array.type.list_size)
+    lengths = array.value_lengths()
+    return (lengths.drop_null() if array.null_count else lengths).to_numpy().astype(np.int64)
+
+
+def _known_lists(array: Any) -> Any:
+    """`drop_null`, whatever the items are."""
+    return pa.LargeListArray.from_arrays(np.append(0, _lengths(array).cumsum()), array.flatten())
 
 
 def _field(array: Any, name: str) -> Any:

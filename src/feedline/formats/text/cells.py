@@ -24,6 +24,7 @@ _MISSING = r"|na|n/a|#n/a|null|none|<na>|\\n|\?|-"
 _SPECIAL = r"[-+]?(nan|inf|infinity)"
 # Numbers as a spreadsheet displays them: with separators, signs of currency, or percent.
 _DISPLAYED = r"[-+(−'$€£¥\s]*\d[\d.,'’\s\x{a0}\x{202f}]*(e[-+]?\d+)?[-)%$€£¥\s]*"
+_STRAY_WORDS = 10  # More different words than this among numbers are no notes: the column holds codes.
 _PLAIN_NUMBERS = (
     'If the decimal mark is a comma, pass decimal=",", and if a point, decimal=".".\n'
     "Save numbers with a leading - and no thousands separator, currency or percent sign."
@@ -33,15 +34,13 @@ _PLAIN_NUMBERS = (
 class Sample:
     """Some cells of one column."""
 
-    def __init__(self, name: str, decimal: str | None, delimiter: str) -> None:
-        # Semicolons come from places where 1.234 may well be a thousand and more.
-        in_doubt = delimiter == ";" and not decimal
+    def __init__(self, name: str, decimal: str | None) -> None:
         self.name, self.counts = name, Counter[str]()
         self._patterns = {  # A cell is of the first kind that it matches.
             "padded": r"[-+]?0\d+",
             "integer": r"[-+]?\d{1,15}",
             "long": r"[-+]?\d+",
-            **({"doubtful": r"[-+]?[1-9]\d{0,2}\.\d{3}"} if in_doubt else {}),
+            **({} if decimal else {"doubtful": r"[-+]?[1-9]\d{0,2}\.\d{3}"}),
             "real": _real(decimal or "."),
             "missing": _MISSING,
             "special": _SPECIAL,
@@ -50,6 +49,7 @@ class Sample:
             "displayed": _DISPLAYED,
         }
         self._firsts: dict[str, tuple[str, str]] = {}  # By kind: a file, and a cell of it.
+        self._words: set[str] = set()
         self._overflows = False
 
     def see(self, cells: Any, path: str) -> None:
@@ -61,13 +61,20 @@ class Sample:
                 self._overflows |= kind == "long" and _cast(cells.filter(matches), pa.int64()) is None
                 cells = cells.filter(pc.invert(matches))
         self.counts["text"] += len(cells)
+        if not self.has_codes:
+            self._words.update(cells.unique()[: _STRAY_WORDS + 1].to_pylist())
+
+    @property
+    def has_codes(self) -> bool:
+        return len(self._words) > _STRAY_WORDS
 
     def kind(self) -> Kind:
         """That of most cells. Reading refuses the others, each in its turn."""
         counts = +self.counts
         has_gaps, kinds = bool(counts.pop("missing", 0)), set(counts)
         is_inexact = self._overflows or ("long" in kinds and kinds & {"real", "special"})
-        if not kinds or counts["text"] > counts.total() / 2 or "padded" in kinds or is_inexact:
+        is_text = self.has_codes or counts["text"] > counts.total() / 2
+        if not kinds or is_text or "padded" in kinds or is_inexact:
             return Kind(TEXT)
         if "displayed" in kinds or ("doubtful" in kinds and "real" not in kinds):
             path, cell = self._firsts["displayed" if "displayed" in kinds else "doubtful"]
@@ -83,7 +90,7 @@ class Cells(Foreign):
     """Those of one column, which become whatever its leaf is."""
 
     array: Any
-    decimal: str
+    decimal: str | None  # None if it is in doubt.
 
     def __len__(self) -> int:
         return len(self.array)
@@ -93,23 +100,27 @@ class Cells(Foreign):
 
     def column(self, leaf: Leaf) -> Column:
         if not leaf.spec.is_bytes:
-            return Values(self._converted(type_for(leaf.spec), leaf.key)).column(leaf)
+            return Values(self._converted(type_for(leaf.spec), leaf)).column(leaf)
         has_default = leaf.default is not None
         cells = pc.if_else(pc.equal(self.array, ""), None, self.array) if has_default else self.array
         return Values(cells).column(leaf)
 
-    def _converted(self, type: Any, name: str) -> Any:
-        if self.decimal == "." and (quick := _cast(self.array, type, pa.Array.cast)) is not None:
+    def _converted(self, type: Any, leaf: Leaf) -> Any:
+        decimal = self.decimal or "."
+        is_plain = decimal == "." and not (pa.types.is_integer(type) and _has_leading_zeros(self.array))
+        if is_plain and (quick := _cast(self.array, type, pa.Array.cast)) is not None:
             return quick
-        cells, point = pc.utf8_trim_whitespace(self.array), re.escape(self.decimal)
+        cells, point = pc.utf8_trim_whitespace(self.array), re.escape(decimal)
         cells = pc.if_else(_matching(cells, _MISSING), None, cells)
         if type == pa.bool_():
             wanted, pattern, plain = "true or false", "true|false|0|1", cells
         elif type == pa.float64():
-            wanted, pattern = "a number", f"{_real(self.decimal)}|{_SPECIAL}"
-            plain = pc.replace_substring(cells, self.decimal, ".")
-        else:
-            wanted, pattern = "an integer", rf"[-+]?\d+({point}0*)?"
+            wanted, pattern = "a number", f"{_real(decimal)}|{_SPECIAL}"
+            plain = pc.replace_substring(cells, decimal, ".")
+        else:  # In the sample, 007 would have made the column text, and 1.000 may be a thousand.
+            digits = r"\d+" if leaf.is_declared else r"(0|[1-9]\d*)"
+            zeros = "0*" if self.decimal else "(0{0,2}|0{4,})"
+            wanted, pattern = "an integer", rf"[-+]?{digits}({point}{zeros})?"
             plain = pc.replace_substring_regex(cells, f"{point}0*$", "")
         if (row := pc.index(_matching(cells, pattern), False).as_py()) < 0:
             if (numbers := _cast(plain, type)) is not None:
@@ -119,7 +130,7 @@ class Cells(Foreign):
         raise GuardError(
             f"expected {wanted}, but the cell is {shown(self.array[row].as_py())}.",
             "Empty the cell if it is missing, and remove the row if it is a note. Or declare the column in "
-            f"features, or read it as text: text=[{name!r}]",
+            f"features, or read it as text: text=[{leaf.key!r}]",
             row=row,
         )
 
@@ -137,6 +148,12 @@ def is_number(cell: str) -> bool:
 
 def is_missing(cell: str) -> bool:
     return bool(re.fullmatch(f"{_MISSING}|{_SPECIAL}", cell.strip(), re.IGNORECASE))
+
+
+def _has_leading_zeros(cells: Any) -> bool:
+    """pyarrow's cast takes 007 for 7, and 0x10 for 16."""
+    zeros = pc.starts_with(cells, "0").true_count + pc.starts_with(cells, "-0").true_count
+    return bool(zeros and zeros > pc.equal(cells, "0").true_count)
 
 
 def _real(decimal: str) -> str:

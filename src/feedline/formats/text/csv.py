@@ -61,7 +61,7 @@ class Csv(Tabular, Lines):
         for file, top, records in self.samples(files):
             tops[file.path] = top
             for name in filter(None, top.names):
-                samples.setdefault(name, Sample(name, self.decimal, top.delimiter))
+                samples.setdefault(name, Sample(name, self._decimal(top)))
             tables, failed = attempt(lambda rows: _split(top, records.take(rows)), records.rows, go_on=True)  # noqa: B023
             if len(failed) > records.rows / 2:
                 raise _placed(failed[min(failed)], file)
@@ -98,7 +98,7 @@ class Csv(Tabular, Lines):
         arrays = dict(zip(used, _split(layout, records, used), strict=False))
         absent = Values(pa.nulls(records.rows))
         return {
-            name: Cells(arrays[name], self.decimal or ".") if name in arrays else absent for name in names
+            name: Cells(arrays[name], self._decimal(layout)) if name in arrays else absent for name in names
         }
 
     def pieces(
@@ -121,6 +121,10 @@ class Csv(Tabular, Lines):
             if stop in odd:
                 yield slice(stop, stop + 1), odd[stop]
             start = stop + 1
+
+    def _decimal(self, top: Header) -> str | None:
+        """Semicolons come from places where 1.234 may well be a thousand and more."""
+        return self.decimal or (None if top.delimiter == ";" else ".")
 
     def _odd_rows(self, top: Header, records: Records, is_last: bool) -> Iterator[tuple[int, DataError]]:
         """Those that pyarrow would take for data."""
@@ -191,6 +195,7 @@ def _refuse_units(first: dict[str, str], samples: dict[str, Sample], path: str) 
         cell
         for name, cell in first.items()
         if (counts := samples[name].counts)["text"] <= sum(counts[k] for k in ("integer", "long", "real")) > 0
+        and not samples[name].has_codes
     ]
     words = [cell for cell in numeric if not is_missing(cell)]
     filled = [cell for cell in map(str.strip, first.values()) if cell]

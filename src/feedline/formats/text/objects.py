@@ -111,7 +111,7 @@ def type_of(kind: Kind, paths: set[Path], features: Any, name: str = "", lists: 
         return pa.struct(
             (key, type_of(each, inner[key], features, f"{name}/{key}", lists))
             for key, each in kind.fields.items()
-            if inner[key] or each.fields == {}
+            if inner[key] or _is_hollow(each)
         )
     if kind.is_unseen and (feature := (features or {}).get(name[1:])):
         spec = Spec(feature.spec)
@@ -121,6 +121,13 @@ def type_of(kind: Kind, paths: set[Path], features: Any, name: str = "", lists: 
             found = pa.list_(found)
         return found
     return pa.string() if kind.is_unseen or kind.type == _TYPES[str] else kind.type
+
+
+def _is_hollow(kind: Kind) -> bool:
+    """Whether the sample had only objects with no values there."""
+    if kind.item:
+        return _is_hollow(kind.item)
+    return kind.fields is not None and all(map(_is_hollow, kind.fields.values()))
 
 
 @dataclass(frozen=True)
@@ -134,13 +141,15 @@ class Fitter:
         if value is None:
             return None
         if found is dict and types.is_struct(kind):
-            for key in value if path in self.closed else ():
+            for key in value if any(path[:n] in self.closed for n in range(len(path) + 1)) else ():
                 if kind.get_field_index(key) < 0:
                     raise stranger((*path, key))
             return {f.name: self.fitted(value.get(f.name), f.type, (*path, f.name)) for f in kind}
-        if found is list and types.is_list(kind):
-            return [self.fitted(each, kind.value_type, path) for each in value]
         name = "/".join(path)
+        if types.is_list(kind) and (found is list or name in self.text):
+            return [
+                self.fitted(each, kind.value_type, path) for each in (value if found is list else [value])
+            ]
         if types.is_string(kind) and (found is str or name in self.text):
             try:
                 return (value if found is str else json.dumps(value, ensure_ascii=False)).encode()
