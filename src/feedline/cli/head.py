@@ -29,7 +29,7 @@ def head(
 ) -> None:
     """Print the first records."""
     call, number = readable(request.call().without(request.drop)), -1
-    written = call.records and sidecar.schema_of(call.records)
+    written = sidecar.schema_of(call.records) if call.records else None
     with contextlib.closing(chunks(call, None)) as source:
         records = (chunk.take(slice(row, row + 1)) for chunk in source for row in range(chunk.rows))
         for number, record in zip(range(count), records, strict=False):

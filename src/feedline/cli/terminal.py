@@ -88,7 +88,7 @@ def progress(verb: str | None, total: float | None = None) -> Iterator[Callable[
         disable=not (verb and err.is_terminal),
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
-        task = bar.add_task(verb, total=total)
+        task = bar.add_task(verb or "", total=total)
         yield lambda amount: bar.advance(task, amount)
 
 

@@ -10,7 +10,6 @@ from feedline.formats.tfrecord.records.framing import first_length, mended_lengt
 from feedline.storage.compression import HEAD
 
 _UNPACK = "Unpack it first. Records can be read plain, or compressed once with gzip or zlib."
-_CONVERT = "Turn it into records with `feedline convert SOURCE OUT`."
 _IMAGE = "Read a folder of images with fl.read_image_folder."
 _KINDS = [
     (rb"\x1f\x8b\x08", "a file that was compressed twice", _UNPACK),
@@ -19,11 +18,11 @@ _KINDS = [
     (rb"\xfd7zXZ", "xz data", _UNPACK),
     (rb"\x04\x22\x4d\x18", "LZ4 data", _UNPACK),
     (rb"\xff\x06\0\0sNaPpY", "Snappy data", _UNPACK),
-    (rb".{257}ustar", "a tar archive", _UNPACK),
-    (rb"PK\x03\x04", "a zip archive or an .npz file", f"Unpack an archive first. For .npz: {_CONVERT}"),
-    (rb"PAR1", "a Parquet file", _CONVERT),
-    (rb"ARROW1", "an Arrow file", ""),
-    (rb"\x93NUMPY", "a NumPy array", "Load it with np.load, and pass it to fl.from_arrays."),
+    (rb".{257}ustar", "a tar archive", "Read a WebDataset with fl.read_webdataset, or else unpack it."),
+    (rb"PK\x03\x04", "a zip archive or an .npz file", "Unpack an archive. Read .npz with fl.read_npy."),
+    (rb"PAR1", "a Parquet file", "Read it with fl.read_parquet."),
+    (rb"ARROW1", "an Arrow file", "Read it with fl.read_arrow."),
+    (rb"\x93NUMPY", "a NumPy array", "Read it with fl.read_npy."),
     (rb"\x89HDF", "an HDF5 file", ""),
     (
         rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",
@@ -34,8 +33,8 @@ _KINDS = [
     (rb"\x89PNG", "a PNG image", _IMAGE),
     (rb"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
     (rb"(?i)\s*<(!doctype|html|\?xml)", "a web page", "A download may have saved an error page."),
-    (rb"(\xef\xbb\xbf)?\s*[{\[][^\0-\x08]*\Z", "JSON text", _CONVERT),
-    (rb"[^\0-\x08\x0e-\x1f]{4,}\Z", "text", ""),
+    (rb"(\xef\xbb\xbf)?\s*[{\[][^\0-\x08]*\Z", "JSON text", "Read it with fl.read_jsonl."),
+    (rb"[^\0-\x08\x0e-\x1f]{4,}\Z", "text", "Read it with fl.read_text or fl.read_csv."),
     (rb"\0{12,}\Z", "zeros, as a download or a write that never finished leaves them", ""),
 ]
 
