@@ -1,11 +1,15 @@
 """Every size, count and flag of the public API takes a value of rank 0, and refuses all else by name."""
 
+import contextlib
 import functools
 import inspect
 import io
 import re
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -49,6 +53,12 @@ CALLS = [
     *call(fl.mix, [NUMBERS], seed=1),
     *call(fl.read_tfrecords, FILE, max_record_bytes=999, max_decompressed_bytes=999, local_copy=True),
     *call(fl.read_records, FILE, max_record_bytes=999, max_decompressed_bytes=999, local_copy=True),
+    *call(fl.read_parquet, "a.parquet", infer_all=True),
+    *call(fl.read_jsonl, "a.jsonl", infer_all=True),
+    *call(fl.read_csv, "a.csv", infer_all=True, header=1, skip_first=1, skip_last=1),
+    *call(fl.read_binary, "a.bin", "uint8[]", header=2),
+    *call(fl.read_tokens, "a.bin", "uint16", length=2, stride=1),
+    *call(fl.from_torch, [1, 2], batch_size=2, shuffle=True, drop_last=True, seed=1),
     *call(fl.write_tfrecords, "out", [{"a": 1}], shards=2),
     *call(fl.Queue, capacity=4, shuffle=True, min_after_dequeue=1, seed=1),
     *call(fresh(fl.Queue.put), 1, timeout=9.5),
@@ -162,10 +172,14 @@ CALLS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def records(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    fl.write_tfrecords(FILE, [{"image": b"", "label": 1}])
+@pytest.fixture(scope="module", autouse=True)
+def files(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("arguments")):
+        fl.write_tfrecords(FILE, [{"image": b"", "label": 1}])
+        pq.write_table(pa.table({"n": [1]}), "a.parquet")
+        for name, data in {"a.jsonl": b'{"n": 1}', "a.csv": b"n\n1\n2\n3\n", "a.bin": bytes(8)}.items():
+            Path(name).write_bytes(data)
+        yield
 
 
 def refusal(good, name, value):
