@@ -103,6 +103,16 @@ def test_the_trainer_batches_rows_and_evaluates_each_once(tmp_path):
     trainers.check_evaluation(tmp_path, pad_remainder=True)
 
 
+def test_both_trainers_resume_a_pytorch_dataset(tmp_path):
+    def loader(items):
+        return fl.from_torch(items, 4, shuffle=True)
+
+    numbers, rows = range(24), [{"x": x, "labels": x} for x in range(24)]
+    assert fit(tmp_path, loader(numbers), every=4) == train(tmp_path, loader(rows)) == epochs(counted())
+    assert fit(tmp_path, loader(numbers), resume=8) == epochs(counted())[8:]
+    assert train(tmp_path, loader(rows), resume=8) == epochs(counted())[8:]
+
+
 def test_what_the_trainers_refuse(tmp_path):
     import transformers
 

@@ -35,9 +35,10 @@ def from_torch(
             `"threads"` seeds nothing, so it suits a dataset that draws nothing.
         seed: Seeds the order and the draws.
     """
-    from torch.utils.data import IterableDataset, default_collate
+    from torch.utils.data import IterableDataset
 
     from feedline.dataset.loader import Loader
+    from feedline.dataset.stages.loading import collated
 
     if isinstance(dataset, IterableDataset) or not all(
         hasattr(dataset, m) for m in ("__len__", "__getitem__")
@@ -58,4 +59,4 @@ def from_torch(
         indices = indices.prefetch(0)
     else:
         arguments.choice("workers", workers, ("threads", "processes"))
-    return Loader(indices, None, size, dataset, collate_fn or default_collate, workers, seed)
+    return Loader(indices, None, size, dataset, collate_fn or collated, workers, seed)

@@ -52,7 +52,7 @@ def _starts(header: np.ndarray) -> list[int]:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor and _is_plain(value):
+        if type(value) is torch.Tensor and is_plain(value):
             flat = value.resolve_conj().resolve_neg().contiguous().view(-1).as_strided([value.numel()], [1])
             return _tensor, (flat.view(torch.uint8).numpy(), value.dtype, tuple(value.shape))
         # cloudpickle would send a copy of such a class, which the user's `isinstance` would not know.
@@ -65,7 +65,7 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
+def is_plain(tensor: torch.Tensor) -> bool:
     is_special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or vars(tensor)
     return bool(tensor.is_cpu and tensor.layout == torch.strided and not is_special)
 

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from feedline.core import buffers
 from feedline.core.chunk import Chunk
 from feedline.core.column import RaggedColumn
 from feedline.core.errors import DataError
@@ -122,6 +124,20 @@ class Load(RowWise):
 
     def remedy(self) -> str:
         return "Give it more workers with with_options(threads=...), or write it as a traced map."
+
+
+def collated(items: list[Any]) -> Any:
+    """What torch's `default_collate` gives, in recycled memory: fresh pages cost more than filling them."""
+    return collate(items, collate_fn_map=default_collate_fn_map | {torch.Tensor: _stacked})
+
+
+def _stacked(items: list[torch.Tensor], *, collate_fn_map: Any) -> torch.Tensor:
+    first = items[0]
+    is_alike = all(type(each) is torch.Tensor and each.dtype == first.dtype for each in items)
+    if not (is_alike and all(map(parcels.is_plain, items)) and first.numel()):
+        return default_collate_fn_map[torch.Tensor](items, collate_fn_map=collate_fn_map)
+    memory = torch.from_numpy(buffers.empty(len(items) * first.nbytes, np.uint8))
+    return torch.stack(items, out=memory.view(first.dtype).view(len(items), *first.shape))
 
 
 @contextlib.contextmanager
