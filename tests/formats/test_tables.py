@@ -137,6 +137,28 @@ def test_a_remote_batch_takes_one_request(tmp_path, web):
     assert column(ds) == list(range(40)) and len(web.requests) < 30
 
 
+def test_a_glob_reads_the_folders_that_spark_names_as_files(tmp_path):
+    (tmp_path / "b.parquet").mkdir()
+    parquet(pa.table({"x": [1]}), tmp_path / "a"), parquet(pa.table({"x": [2]}), tmp_path / "b.parquet/part")
+    assert column(fl.read(tmp_path / "*.parquet")) == column(fl.read(tmp_path / "**/*.parquet")) == [1, 2]
+
+
+def test_what_a_hugging_face_map_leaves_in_a_folder_is_not_data(tmp_path):
+    for name in ("data-00000-of-00001", "cache-0123456789abcdef", "cache-0123456789abcdef_00000_of_00002"):
+        ipc(pa.table({"x": [1]}), tmp_path / name)
+    assert column(fl.read([tmp_path])) == [1]
+
+
+@pytest.mark.parametrize("nested", [lambda time: time, lambda time: [{"at": time}]])
+def test_an_int96_time_does_not_wrap(nested, tmp_path):
+    times = [nested(datetime.datetime(year, 1, 1)) for year in (1970, 9999)]
+    table = pa.table({"x": times, "n": [1, 2]})
+    pq.write_table(table, tmp_path / "a.parquet", 1, use_deprecated_int96_timestamps=True)
+    with pytest.raises(fl.DataError, match="not from 1678 to 2261") as caught:
+        list(fl.read(tmp_path))
+    assert caught.value.record == 1 and column(fl.read(tmp_path, ["n"]), "n") == [1, 2]
+
+
 def test_a_delta_tables_folder_is_refused(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     parquet(pa.table({"x": [1]}), tmp_path / "replaced")

@@ -145,7 +145,12 @@ def _numbered(name: str) -> Iterable[str]:
 
 def _data_among(paths: list[str], name: str, pattern: str, store: Store, is_data: IsData) -> list[Entry]:
     wanted = [path for path in sorted(paths) if not is_companion(os.path.basename(path), pattern, is_data)]
-    files = list(filter(None, look_up_all([(path, store) for path in wanted], _is_plain)))
+    files: list[Entry] = []
+    for path, file in zip(wanted, look_up_all([(path, store) for path in wanted], _is_plain), strict=True):
+        if file:
+            files.append(file)
+        elif _is_asked_for(path, pattern) and not any(each.startswith(f"{path}/") for each in paths):
+            files += _expand(path, store, is_data)  # Spark writes a folder where others write a file.
     if not files:
         names = sorted(os.path.basename(path.rstrip("/")) for path in paths)
         raise DataError(
@@ -161,9 +166,11 @@ def is_companion(name: str, pattern: str, is_data: IsData = lambda _: False) -> 
     """Whether a file is of a kind that lies beside the data: a marker, an index, metadata or notes."""
     if _is_hidden(name):
         return True
-    suffix = os.path.splitext(name)[1]
-    asked_for = bool(suffix) and pattern.endswith(suffix)
-    return bool(_COMPANION_NAME.search(name)) and not asked_for and not is_data(name)
+    return bool(_COMPANION_NAME.search(name)) and not _is_asked_for(name, pattern) and not is_data(name)
+
+
+def _is_asked_for(name: str, pattern: str) -> bool:
+    return bool(suffix := os.path.splitext(name)[1]) and pattern.endswith(suffix)
 
 
 def _is_hidden(name: str) -> bool:

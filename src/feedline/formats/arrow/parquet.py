@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
@@ -15,7 +16,7 @@ from feedline.formats.arrow.kinds import Kind, Path, nodes
 from feedline.formats.arrow.partitions import Partitions
 from feedline.formats.arrow.schema import is_asked, kind_of
 from feedline.formats.arrow.tabular import ARROW_ERRORS, Tabular, sampled, surveyed
-from feedline.formats.arrow.values import gaps
+from feedline.formats.arrow.values import gaps, numbers, plain
 from feedline.formats.format import Block, Columns
 from feedline.storage import faults
 from feedline.storage.file import File
@@ -99,7 +100,8 @@ class Parquet(Tabular):
         self.check(self.partitions.added_to(footer.schema), names)
         done, keys = 0, {path[0] for path in paths}
         try:
-            for batch in _batches(file, footer, block.place, _columns(footer, paths)):
+            _check_times(file, footer, block.place, columns := _columns(footer, paths))
+            for batch in _batches(file, footer, block.place, columns):
                 arrays = self.partitions.arrays(file.path, keys, len(batch))
                 arrays |= zip(batch.schema.names, batch.columns, strict=True)
                 yield self.schema.columns(arrays, len(batch), names)
@@ -160,8 +162,24 @@ def _columns(footer: _Footer, paths: set[Path]) -> list[int]:
     return sorted({n for path in paths for n in ([numbers[path]] if path in numbers else nearest(path))})
 
 
+def _check_times(file: File, footer: _Footer, number: int, columns: list[int]) -> None:
+    """Spark's INT96 times are given in nanoseconds, where pyarrow lets a date such as 9999-12-31 wrap."""
+    for column in columns:
+        is_wide = footer.metadata.schema.column(column).physical_type == "INT96"
+        for batch in _batches(file, footer, number, [column], unit="ms") if is_wide else ():
+            times = batch.column(0)
+            while types.is_nested((times := plain(times)).type):
+                times = times.flatten()[0] if types.is_struct(times.type) else times.flatten()
+            if np.abs(numbers(times.fill_null(0))).max(initial=0) >= 2**63 // 10**6:
+                raise DataError(
+                    "a time in this row group is not from 1678 to 2261, so nanoseconds cannot count it.",
+                    "Leave the column out of features=[...], or write it as TIMESTAMP_MICROS, not INT96.",
+                    feature="/".join(footer.leaves[column][0]),
+                )
+
+
 def _batches(
-    file: File, footer: _Footer, number: int, columns: list[int], ahead: bool = True
+    file: File, footer: _Footer, number: int, columns: list[int], ahead: bool = True, unit: str = "ns"
 ) -> Iterator[Any]:
     """Some columns of a row group, a few megabytes at a time."""
     group = footer.metadata.row_group(number)
@@ -178,7 +196,9 @@ def _batches(
     )
     with pa.OSFile(file.local()) if file.is_plain_local else file.open(ranges * ahead) as opened:
         options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
-        reader = pq.ParquetFile(opened, metadata=footer.metadata, **options).reader
+        reader = pq.ParquetFile(
+            opened, metadata=footer.metadata, coerce_int96_timestamp_unit=unit, **options
+        ).reader
         if is_fixed and rows > group.num_rows > 0 and len(columns) > 1:
             yield from _whole(reader, footer, number, columns)
             return
