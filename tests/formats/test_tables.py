@@ -129,6 +129,13 @@ def test_a_damaged_footer_is_named(junk, tmp_path):
     assert caught.value.path == str(path)
 
 
+def test_damage_in_a_sampled_row_group_can_be_skipped(tmp_path):
+    path = parquet(pa.table({"x": [[], [1], [2], []]}), tmp_path / "a")  # Empty lists are looked into.
+    with open(path, "r+b") as file:
+        file.write(b"PAR1" + b"\xff" * 8)
+    assert column(fl.read(path, on_error="skip")) == [[2], []]
+
+
 def test_a_remote_batch_takes_one_request(tmp_path, web):
     table = pa.table({"x": range(40), "text": ["a" * 20_000] * 40, "y": range(40)})
     data = pathlib.Path(ipc(table, tmp_path / "a", pa.ipc.new_file)).read_bytes()

@@ -1,5 +1,6 @@
 """Parquet as a `Format`. A block is a row group."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -82,12 +83,13 @@ class Parquet(Tabular):
         kind, room = kind_of(schema, list(flags)[1:]), 1 if file.stored.is_remote else _SAMPLE
         for number, names in sorted(doubts.items()):
             columns = [column for column, (path, _) in enumerate(leaves) if path[0] in names]
-            for batch in _batches(file, footer, number, columns, ahead=False):
-                seen = dict(zip(batch.schema.names, batch.columns, strict=True))
-                arrays = [seen.get(each.name, pa.nulls(0, each.type)) for each in schema]
-                kind = kind.merged(kind_of(schema, (flag for each in arrays for flag in gaps(each))))
-                if (room := room - max(batch.nbytes, _SAMPLE // 64)) <= 0:
-                    return kind
+            with contextlib.suppress(*ARROW_ERRORS):  # Reading will meet damage in its turn.
+                for batch in _batches(file, footer, number, columns, ahead=False):
+                    seen = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    arrays = [seen.get(each.name, pa.nulls(0, each.type)) for each in schema]
+                    kind = kind.merged(kind_of(schema, (flag for each in arrays for flag in gaps(each))))
+                    if (room := room - max(batch.nbytes, _SAMPLE // 64)) <= 0:
+                        return kind
         return kind
 
     def blocks(self, file: File) -> Sequence[Block]:
