@@ -1,6 +1,8 @@
 # Every target sets up what it needs. PYTHON is the interpreter that the environments are made from.
 PYTHON ?= python3
 BIN := .venv/bin
+# Or each process that a test starts would compile torch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint docs bench soak test-release clean
 

@@ -56,6 +56,10 @@ def accelerate_never_divides_twice(folder):
     for ds in (counted().distribute(), fl.range(24).shard(2, dist.get_rank()).batch(4)):
         with pytest.raises(fl.StateError, match=r"accelerator\.prepare divides it again"):
             resumed_by_accelerate(folder, ds, True)
+    loader = Accelerator(cpu=True).prepare(fl.from_torch(range(5), 2, workers=None))
+    with pytest.raises(fl.ArgumentError, match="each would get these same batches"):
+        iter(loader)
+    assert [batch.tolist() for batch in loader.distribute(0, 1)] == [[0, 1], [2, 3], [4]]
 
 
 def lightning_resumes(folder):

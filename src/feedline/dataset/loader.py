@@ -5,7 +5,7 @@ from typing import Any
 from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
 from feedline.dataset.stages.loading import Load
-from feedline.integrations import parcels
+from feedline.integrations import accelerate, parcels
 from feedline.integrations.callers import caller
 from feedline.integrations.cuda import Move
 from feedline.integrations.feed import FeedIterator
@@ -14,6 +14,8 @@ from feedline.integrations.torch import TorchDataset
 
 class Loader(TorchDataset):
     """The batches of a PyTorch dataset. It has all that `Dataset.to_torch` gives."""
+
+    _is_undivided = False  # The user has said that this rank takes whole batches.
 
     @staticmethod
     def _converted(element: Any, move: Move) -> Any:
@@ -27,10 +29,13 @@ class Loader(TorchDataset):
     @public
     def __iter__(self) -> FeedIterator:
         loop = caller("loops.fit_loop")
-        if loop and loop.trainer.world_size > 1 and not self._indices.stage.distributed:
+        ranks = loop.trainer.world_size if loop else accelerate.processes()
+        if ranks > 1 and not (self._indices.stage.distributed or self._is_undivided):
             raise ArgumentError(
-                "Lightning divides only a DataLoader among its ranks, so each would get these same batches.",
-                "In train_dataloader: fl.from_torch(..., drop_last=True).distribute()",
+                f"{'Lightning' if loop else 'Accelerate'} divides only a DataLoader among its ranks, so each "
+                "would get these same batches.",
+                "Once the ranks have started: fl.from_torch(..., drop_last=True).distribute()\n"
+                "For all of them on this rank: fl.from_torch(...).distribute(0, 1)",
             )
         return super().__iter__()
 
@@ -42,6 +47,9 @@ class Loader(TorchDataset):
         if lanes is not None:
             raise ArgumentError("from_torch needs no lanes: a rank loads only its own items as it is.")
         if len(self) * self.batch_size > len(self.dataset):
+            if world_size == 1 and not rank:
+                (whole := self.to_torch(self._device))._is_undivided = True
+                return whole
             raise ArgumentError(
                 "cannot distribute: the last batch is short, and would not divide among the ranks.",
                 f"Pass drop_last=True, or a batch size that divides {len(self.dataset):,}.",
@@ -59,4 +67,6 @@ class Loader(TorchDataset):
         return self._of(self._indices.with_options(*args, **kwargs), self._device)
 
     def _of(self, indices: Dataset, device: Any) -> "Loader":
-        return Loader(indices, device, self.batch_size, self.dataset, *self._how)
+        loader = Loader(indices, device, self.batch_size, self.dataset, *self._how)
+        loader._is_undivided = self._is_undivided
+        return loader

@@ -1,5 +1,6 @@
 """What a `DataLoader` does to a dataset once Accelerate has prepared it."""
 
+import sys
 from typing import Any
 
 from feedline.core.errors import StateError
@@ -13,6 +14,12 @@ _UNPREPARED = (
     "  train = train.to_torch(accelerator.device)\n"
     "  accelerator.register_for_checkpointing(train)"
 )
+
+
+def processes() -> int:
+    """How many Accelerate has started, if the program uses it."""
+    state = sys.modules.get("accelerate.state")
+    return state.PartialState().num_processes if state and state.is_initialized() else 1
 
 
 def prepared_loader() -> Any:
