@@ -136,3 +136,17 @@ def test_documents_and_damage_to_their_index(tmp_path):
     index.write_bytes(data[:-1])
     with pytest.raises(fl.DataError, match=r"the index is cut short(?s:.*)a\.idx"):
         fl.read_tokens(path)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "feature"),
+    [("M8[s]", "M8[ms]", None), ([("a", "i8")], [("a", "i8"), ("b", "i8")], "b")],
+)
+def test_npy_files_with_other_units_or_more_fields_are_refused(tmp_path, first, second, feature):
+    np.save(tmp_path / "0.npy", np.zeros(2, first))
+    np.save(tmp_path / "1.npy", np.zeros(2, second))
+    with pytest.raises(fl.DataError, match="the same fields and units") as caught:
+        list(fl.read_npy(tmp_path))
+    assert caught.value.path.endswith("1.npy") and caught.value.feature == feature
+    if feature:
+        assert len(list(fl.read_npy(tmp_path, ["a"]))) == 4

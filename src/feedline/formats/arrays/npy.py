@@ -102,6 +102,7 @@ def header_of(file: File) -> Header:
 @dataclass(frozen=True)
 class Npy(Fixed):
     chosen: tuple[str, ...] | None = None
+    first: np.dtype | None = None  # That of the first file.
 
     suffixes = (".npy", ".npz")
 
@@ -109,11 +110,23 @@ class Npy(Fixed):
         return replace(self, chosen=tuple(features))
 
     def for_files(self, files: Sequence[File]) -> Format:
-        return Npz(self.chosen) if has_suffix(files[0].path.partition("?")[0], [".npz"]) else self
+        if has_suffix(files[0].path.partition("?")[0], [".npz"]):
+            return Npz(self.chosen)
+        try:
+            return replace(self, first=self._layout(files[0]).dtype)
+        except DataError as error:  # Reading will meet damage in its turn.
+            if not error.is_damage:
+                raise
+            return self
 
     def layout(self, file: File) -> Layout:
         if not (header := header_of(file)).shape:
             raise DataError("the array is a single value, and has no rows.")
+        if self.first is not None:
+            own, first = (_meanings(dtype, self.chosen) for dtype in (header.dtype, self.first))
+            if odd := [name for name in own if own[name] != first.get(name)]:
+                problem = f"the file holds {header.dtype}, and the first one {self.first}."
+                raise DataError(problem, "Save them with the same fields and units.", feature=odd[0] or None)
         by_column = header.is_fortran and len(header.shape) > 1
         return Layout(
             header.size, header.shape[0], header.dtype, header.shape[1:], header.row_bytes, by_column
@@ -158,6 +171,18 @@ class Npz(Format):
         if not lengths and not (arrays and self.chosen):
             raise DataError("the file has none of the arrays that are wanted.")
         return lengths.pop()[0] if lengths else 0
+
+
+def _meanings(dtype: np.dtype, chosen: Collection[str] | None, path: str = "") -> dict[str, Any]:
+    """What a spec does not hold a file to: which fields it has, and the units of its times."""
+    if not (dtype := dtype.base).names:
+        return {path: dtype.kind in "mM" and np.datetime_data(dtype)}
+    fields = [
+        _meanings(dtype[n], None, f"{path}{n}/" if dtype[n].base.names else path + n)
+        for n in dtype.names
+        if _is_in(n, chosen)
+    ]
+    return {name: unit for each in fields for name, unit in each.items()}
 
 
 def _is_in(array: str, names: Collection[str] | None) -> bool:
