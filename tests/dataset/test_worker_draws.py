@@ -63,6 +63,15 @@ def test_no_draw_repeats_and_none_depends_on_the_workers(build):
     np.testing.assert_array_equal(list(resumed), tail)
 
 
+@pytest.mark.parametrize("kind", [random.Random, pytest.param(np.random.RandomState, marks=pytest.mark.slow)])
+def test_the_seed_of_an_older_kind_of_generator_counts(kind):
+    def draws(rng):
+        return list(fl.range(1).map_python(lambda _: rng.random(), workers="processes"))
+
+    one = kind(1)
+    assert draws(one) == draws(one) != draws(kind(2**32 - 1))
+
+
 @pytest.mark.slow
 def test_two_views_and_two_seeds_differ():
     view = mapped(Drawing(1))

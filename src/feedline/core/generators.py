@@ -3,13 +3,14 @@
 Each worker has its own copies, made afresh in each epoch. Left alone, they would all give the same draws.
 """
 
+import contextlib
 import gc
 import hashlib
 import itertools
 import random
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -70,14 +71,20 @@ class Generators:
 
 
 def chosen_seeds(root: Any) -> list[int]:
-    """Those that were given to its generators, where they remember. One from the system is far larger."""
-    seeds = (
-        getattr(each.seed_seq, "entropy", None)
-        if isinstance(each, np.random.BitGenerator)
-        else getattr(each, "initial_seed", lambda: None)()
-        for each in held_by(root)
-    )
+    """Those that were given to its generators, where they tell. One from the system is far larger."""
+    seeds = map(_seed_of, held_by(root))
     return [int(seed) for seed in seeds if isinstance(seed, int | np.integer) and seed < 2**32]
+
+
+@contextlib.contextmanager
+def undisturbed(root: Any) -> Iterator[None]:
+    """Undo the draws from its older kinds of generator, whose seeds show only until the first."""
+    kept = [(each, state) for each in held_by(root) if (state := _legacy_state(each))]
+    try:
+        yield
+    finally:
+        for each, state in kept:
+            (each.setstate if isinstance(each, random.Random) else each.set_state)(state)
 
 
 def held_by(root: Any) -> Iterator[Any]:
@@ -92,6 +99,35 @@ def held_by(root: Any) -> Iterator[Any]:
             yield value
         else:
             found += (each for each in _inside(value) if type(each) not in _PLAIN)
+
+
+def _seed_of(source: Any) -> Any:
+    if isinstance(source, np.random.BitGenerator):
+        return getattr(source.seed_seq, "entropy", None)
+    if not (state := _legacy_state(source)):
+        return getattr(source, "initial_seed", lambda: None)()
+    if isinstance(source, random.Random):
+        seed = _key_of_twister(state[1])
+        return seed if random.Random(seed).getstate() == state else None
+    seed = int(state[1][0])
+    return seed if np.array_equal(np.random.RandomState(seed).get_state()[1], state[1]) else None
+
+
+def _legacy_state(source: Any) -> Any:
+    if isinstance(source, random.Random) and not isinstance(source, random.SystemRandom):
+        return source.getstate()
+    return source.get_state() if isinstance(source, np.random.RandomState) else None
+
+
+def _key_of_twister(words: Sequence[int]) -> int:
+    """The Mersenne Twister's `init_by_array` for a key of one word, run backwards."""
+
+    def spread(word: int, factor: int) -> int:
+        return (word ^ word >> 30) * factor
+
+    third, fourth = (((words[at] + at) ^ spread(words[at - 1], 1566083941)) % 2**32 for at in (3, 4))
+    start = int(np.random.RandomState(19650218).get_state()[1][4])  # type: ignore[literal-required]
+    return (fourth - (start ^ spread(third, 1664525))) % 2**32
 
 
 def _inside(value: Any) -> Iterable[Any]:

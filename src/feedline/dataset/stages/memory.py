@@ -16,6 +16,7 @@ from feedline.core.column import DenseColumn
 from feedline.core.digest import digest
 from feedline.core.elements import observed_spec, to_elements
 from feedline.core.errors import ArgumentError, ShapeError
+from feedline.core.generators import undisturbed
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree
@@ -123,7 +124,7 @@ class Items(Source):
         if spec is None:
             calls = (functools.partial(fetch, position) for position in range(self._count))
             found = (call_user(self, "the sequence", call, record=n) for n, call in enumerate(calls))
-            with self._turn():
+            with self._turn(), undisturbed(items if workers == "processes" else None):
                 self.spec = observed_spec(found) or no_elements(self.name)
         self._job = Job(
             fetch, False, Spec("int64[]"), self.origin, self.reads, False, self.spec, advice, "the sequence"

@@ -14,7 +14,7 @@ from feedline.core.chunk import Chunk
 from feedline.core.elements import OBSERVED, observed_spec, snapshot, to_columns
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.failures import Failures, attempt, survivors
-from feedline.core.generators import Generators, chosen_seeds
+from feedline.core.generators import Generators, chosen_seeds, undisturbed
 from feedline.core.keys import key_of
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec, as_specs
@@ -189,7 +189,8 @@ class Python(RowWise):
             fn, self.verb == "flat_map", source.spec, self.origin, self.reads, bool(self.on_error)
         )
         self._job.advice, self._job.takes_rng = DECLARE if spec is None else "", self.varies
-        self.spec = self._job.gives = self._observe() if spec is None else as_specs(spec)
+        with undisturbed(fn if self._processes else None):
+            self.spec = self._job.gives = self._observe() if spec is None else as_specs(spec)
         self.reorders = self.multiplies and any(stage.varies for stage in self.walk())
         self._seeds = for_processes(self._job) if self._processes else []
 
