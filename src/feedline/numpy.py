@@ -15,6 +15,8 @@ import numpy
 from feedline.core.errors import public
 from feedline.core.ragged import String
 from feedline.graph.dispatch import BY_NUMPY, IMPLEMENTATIONS, dispatch, dispatch_ufunc
+from feedline.graph.memory import View
+from feedline.graph.tensor import Tensor
 from feedline.graph.trace import holds_traced, is_tracing, note_call
 from feedline.ops.numpy import making
 
@@ -41,12 +43,13 @@ def _function(function: Any) -> Callable[..., Any]:
         if not is_tracing():
             return function(*args, **kwargs)
         if holds_traced((args, kwargs)):
-            return dispatch(function, args, kwargs)
-        result = _CLEARED.get(function, function)(*args, **kwargs)
-        if function not in _MAKERS:
-            return result
-        note_call(function.__name__, *args, *sorted(kwargs.items()))
-        return making.adopted(result, args)
+            result = dispatch(function, args, kwargs)
+        else:
+            result = _CLEARED.get(function, function)(*args, **kwargs)
+            if function in _MAKERS:
+                note_call(function.__name__, *args, *sorted(kwargs.items()))
+                result = making.adopted(result, args)
+        return making.boxed(result) if function in _MAKERS else result
 
     return stand_in
 
@@ -101,6 +104,17 @@ class _ScalarType(type):
         return hash(cls.dtype.type)
 
 
+class _ArrayType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        if isinstance(value, Tensor):
+            return bool(value.ndim) or isinstance(value.place, View)
+        return isinstance(value, numpy.ndarray)
+
+
+class _Array(numpy.ndarray, metaclass=_ArrayType):
+    """`np.ndarray` inside `map`, so that `isinstance` takes the branch that it would on real arrays."""
+
+
 class _Indexed:
     """`np.r_`, `np.c_`, `np.mgrid` and `np.ogrid`."""
 
@@ -136,8 +150,12 @@ def _stand_in(module: types.ModuleType, name: str) -> Any:
 
 
 @functools.cache
-def __getattr__(name: str) -> Any:
+def _named(name: str) -> Any:
     return _stand_in(numpy, name)
+
+
+def __getattr__(name: str) -> Any:
+    return _Array if name == "ndarray" and is_tracing() else _named(name)
 
 
 def __dir__() -> list[str]:

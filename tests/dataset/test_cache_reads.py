@@ -5,6 +5,8 @@ import glob
 import os
 import pickle
 import posix
+import struct
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -93,6 +95,10 @@ def behind_a_filled_cache(path):
     return inner.map(lambda x: x + 0)
 
 
+def called(x):
+    return fl.cond(x >= 0, lambda: fl.call(lambda _: read(), x, spec="int64[]"), lambda: x)
+
+
 PIPELINES = {
     "opened": mapped(lambda _: read()),
     "by NumPy": mapped(lambda _: int(np.loadtxt("in/value"))),
@@ -103,6 +109,7 @@ PIPELINES = {
     "on a thread": mapped(on_a_thread),
     "scratch": mapped(through_scratch_files),
     "traced": lambda: fl.range(4).map(lambda x: 0 * x + read()),
+    "fl.call": lambda: fl.range(4).map(called).map(lambda x: x + 0),
     "sequence": lambda: fl.from_sequence(Items()),
     "generator": lambda: fl.from_generator(lambda: (read() for _ in range(4))),
     "flat_map": lambda: fl.range(2).flat_map(lambda _: [read()] * 2),
@@ -127,6 +134,60 @@ def test_a_change_to_what_a_function_reads_is_seen(name):
         write("in/value", 2)
         write("in/new", 2)
     assert os.stat is posix.stat
+
+
+def test_a_change_to_a_file_that_is_held_open_is_seen():
+    for value in (1, 1, 22):
+        if value != read():
+            write("in/value", value)
+        with open("in/value") as file, open("log", "a") as log:
+
+            def fn(_, file=file, log=log):
+                print("called", file=log, flush=True)
+                return int(os.pread(file.fileno(), 9, 0))
+
+            assert list(fl.range(1).map_python(fn).cache("cache")) == [value]
+    assert built() == 2
+
+
+def from_an_archive(value):
+    np.savez("in/table.npz", value=value)
+    archive = np.load("in/table.npz")
+    return lambda _: archive["value"]
+
+
+def from_a_global(value):
+    globals()["LOOKED_UP"] = value
+    return lambda _, name="LOOKED_UP": globals()[name]
+
+
+def from_the_command_line(value):
+    sys.argv = ["train.py", str(value)]
+    return lambda _: int(sys.argv[1])
+
+
+def by_dispatch(value):
+    fn = functools.singledispatch(lambda _: 0)
+    fn.register(np.integer, lambda _: value)
+    return lambda x: fn(x)
+
+
+HOLDERS = [
+    from_an_archive,
+    from_a_global,
+    from_the_command_line,
+    by_dispatch,
+    lambda value: lambda x, ufunc=np.frompyfunc(lambda _: value, 1, 1): ufunc(x),  # noqa: B008
+    lambda value: lambda _, form=struct.Struct(f"{value}b"): form.size,  # noqa: B008
+    lambda value: lambda _, view={0: value}.values(): sum(view),  # noqa: B008
+]
+
+
+@pytest.mark.parametrize("holding", HOLDERS)
+def test_a_change_to_what_a_function_holds_is_seen(holding, monkeypatch):
+    monkeypatch.setattr(sys, "argv", sys.argv)
+    for value in (1, 2):
+        assert list(fl.range(1).map_python(holding(value)).cache("cache")) == [value]
 
 
 @pytest.mark.parametrize("memoised", [functools.cache, None])

@@ -177,4 +177,16 @@ np.frombuffer(ts.tobytes(), 'uint8') | lab.byteswap() | np.round(ts, i) | np.aro
 np.roots(np.array([1.0, -2.0])) * f | sum(ts[k] for k in np.arange(3)) | np.where([i > 1, True], 1, 2)
 img.transpose(np.array([2, 0, 1])) | fl.lookup(lab, np.arange(5)[::-1]) | np.pad(lab, np.array([1, 2]))
 """
-LINES = [line for text in (STATISTICS, SIGNALS, LINEAR, ARRANGING, MAKING) for line in lines(text)]
+FINE_POINTS = """
+pts - pts[:1] | vol * vol[-1:, :1] | pts[:0] - pts[:0][:1] | np.where(lab[:1] > 1, ts, 0)
+b = boxes.copy(); b[lab > 1] = boxes[:1]; b | np.broadcast_to(pts[:1], (i, 3)) | T[lab[:1], lab]
+np.fft.irfft(np.fft.rfft(ts), ts.size) | np.fft.fft(ts, 2 * ts.size) | T[np.diag_indices_from(T)]
+a = np.zeros((), 'float32'); b = a; a += pts[0, 0]; b | a = np.array(f); a[...] = 2; a + f
+a = ts.copy(); a.conj()[0] = 1; np.float32(a)[1] = 2; a | a = np.array(np.sin([1, 2, 3, 4])); a[i] = f; a
+a = np.zeros(()); np.sum(np.float16(vol * 6e4), out=a); a | np.cumsum(ts, out=np.zeros(ts.size))
+vol * lab.size**-1 | (lab.size > 5) * (lab.size > 2) | np.array([[lab.size, f], [1, 2]], 'uint8')
+isinstance(img, np.ndarray) | isinstance(np.zeros(2), np.ndarray) | isinstance(f, np.ndarray)
+img[:1] + img[:, :1] | pts[:0] + pts[:1] | pts[:1] * np.ones((4, 3))
+"""
+TEXTS = STATISTICS, SIGNALS, LINEAR, ARRANGING, MAKING, FINE_POINTS
+LINES = [line for text in TEXTS for line in lines(text)]

@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -40,6 +42,27 @@ def test_the_spec_may_use_the_sizes_of_the_arguments():
     assert [each[2].shape for each in mapped(fn, ("float32[n, 4]", "int64[]"), [(x, 2) for x in ROWS])] == [
         (4,), (6,), (4,), (2,),
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize("numpy", [np, fnp])
+def test_each_call_gets_its_own_copy_of_a_constant(numpy):
+    def draw(at, canvas, nested):
+        canvas[at] += 1
+        nested["canvas"][at] += 1
+        return canvas + nested["canvas"]
+
+    def fn(at):
+        return fl.call(draw, at, numpy.zeros(3), {"canvas": outside}, spec="float64[3]")
+
+    outside = np.zeros(3)
+    np.testing.assert_array_equal(list(fl.range(3).map(fn)), 2 * np.eye(3))
+    np.testing.assert_array_equal([fn(at) for at in range(3)], 2 * np.eye(3))
+
+
+def test_a_kind_of_dict_is_passed_as_it_is():
+    counts = collections.Counter([1, 1])
+    ds = fl.range(3).map(lambda x: fl.call(lambda x, counts: counts[x], x, counts, spec="int64[]"))
+    assert list(ds) == [0, 2, 0]
 
 
 def test_a_new_size_is_new_in_each_call():

@@ -67,6 +67,7 @@ def test_every_function_of_the_table_has_a_line():
         ("np.rot90(T, i)", "float32[k, k]"),
         ("ts.view('uint8')", "uint8[4*t]"),
         ("np.bincount(lab)", "int64[?]"),
+        ("pts - pts[:1]", "float64[p, 3]"),
         ("ts[i : i + 8]", "float32[8]"),
     ],
 )
@@ -92,6 +93,27 @@ def test_what_numpy_always_refuses_is_refused_when_built(line, message):
     with pytest.raises(fl.ShapeError, match=message) as ours:
         fl.from_sequence([], STATIC).map(function_of(line, np))
     assert isinstance(ours.value, TypeError) == isinstance(theirs.value, TypeError)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("np.array([lab.size * 100, 2], 'uint8')", "500 is out of range for uint8"),
+        ("img[0] = [lab.size * 100, 1, 1]; img", "500 is out of range for uint8"),
+        ("lab[lab > 1] = np.nan; lab", "int64 cannot hold nan"),
+        ("pts + pts[pts[:, 0] > 99][:1]", "cannot broadcast"),
+    ],
+)
+def test_what_numpy_refuses_is_not_passed_over(line, message):
+    with pytest.raises((ValueError, OverflowError)):
+        function_of(line, np)(element(0))
+    with pytest.raises(fl.ShapeError, match=message):
+        fl.from_sequence(RAGGED, SPEC).map(function_of(line, fnp)).first()
+
+
+def test_a_sizes_name_does_not_pass_for_its_value_in_text():
+    with pytest.raises(fl.TraceError, match="f-string"):
+        spec_of(lambda x: f"{x.shape[0]:03d} rows", "int64[n]")
 
 
 def test_sizes_that_never_agree_are_refused_when_built():

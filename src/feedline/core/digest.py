@@ -7,6 +7,7 @@ import contextlib
 import copyreg
 import dataclasses
 import functools
+import gc
 import hashlib
 import importlib
 import inspect
@@ -14,10 +15,13 @@ import logging
 import modulefinder
 import os
 import re
+import stat
+import struct
 import sys
 import threading
+import weakref
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MappingView, MutableMapping
 from io import BytesIO, IOBase, StringIO
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
@@ -34,7 +38,6 @@ _ENVIRONMENT = {"environ", "environb", "getenv", "getenvb", "expandvars"}
 _IMMATERIAL = (
     Origin,
     logging.Logger,
-    IOBase,
     type(threading.Lock()),
     type(threading.RLock()),
     threading.local,
@@ -56,6 +59,8 @@ def digest(root: Any) -> str:
 def survey(root: Any) -> Survey:
     met: list[Any] = []
     found = _digest(root, {}, met)
+    if looked_up := _looked_up(met):
+        found = _digest([found, looked_up], {}, met)
     if variables := _variables(met):
         found = _digest([found, variables], {}, [])
     memos = [each for each in met if isinstance(each, functools._lru_cache_wrapper)]
@@ -91,6 +96,19 @@ def _digest(root: Any, seen: MutableMapping[int, tuple[int, Any]], met: list[Any
             hashed.update(f"{type(value).__qualname__}({len(parts)});".encode())
             stack += reversed(parts)
     return hashed.hexdigest()
+
+
+def _looked_up(met: list[Any]) -> list[Any]:
+    """What the user's code may reach without naming it: `globals()[name]`, `eval(text)` and `sys.argv`."""
+    found: list[Any] = []
+    for function in filter(_is_users, met):
+        names = {name for code in _codes(function.__code__) for name in code.co_names}
+        if "argv" in names:
+            found.append(sys.argv[1:])
+        if names & {"globals", "eval", "exec"}:
+            words = {word for each in met if isinstance(each, str) for word in re.findall(r"\w+", each)}
+            found += _named(function.__globals__, words - names, set())
+    return found
 
 
 def _variables(met: list[Any]) -> list[tuple[str, str]]:
@@ -130,6 +148,16 @@ def _is_users(value: Any) -> bool:
 def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, BytesIO | StringIO):
         yield None if value.closed else value.getvalue()
+    elif isinstance(value, IOBase):
+        yield from _input_stamp(value)
+    elif isinstance(value, np.lib.npyio.NpzFile):
+        yield value.zip
+    elif isinstance(value, np.ufunc):  # One from `np.frompyfunc` holds the user's function.
+        yield from (value.__name__, *filter(callable, gc.get_referents(value)), np.__version__)
+    elif isinstance(value, struct.Struct):
+        yield value.format
+    elif isinstance(value, weakref.ref):
+        yield value()
     elif isinstance(value, _IMMATERIAL):
         return
     elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
@@ -138,7 +166,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from (str(value.dtype), tuple(value.shape), values)
     elif isinstance(value, Dim):
         yield str(value)
-    elif type(value) in (list, tuple):
+    elif type(value) in (list, tuple) or isinstance(value, MappingView):
         yield from value
     elif type(value) in (dict, MappingProxyType):
         yield from value.items()
@@ -156,6 +184,13 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from (getattr(value, each.name) for each in dataclasses.fields(value) if each.name != "serial")
     else:
         yield from _pickled_form(value)
+
+
+def _input_stamp(file: IOBase) -> Iterator[int]:
+    """Nothing hears of the reads from a file that is open already. One that is written to is a log."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed, or has no descriptor.
+        if not file.writable() and stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+            yield from (status.st_size, status.st_mtime_ns)
 
 
 def _only_wraps(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """From a call of a NumPy function to its traced form."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +17,7 @@ BY_NUMPY: dict[Any, Callable[..., Any]] = {}
 
 ESCAPE = "Or run any Python on real arrays: fl.call(fn, x, spec='float32[n, 3]'), or ds.map_python(fn)"
 STAND_IN = "import feedline.numpy as np"
+_ACCUMULATING = {np.sum, np.prod, np.mean, np.cumsum, np.cumprod, np.ufunc.reduce, np.ufunc.accumulate}
 
 
 class NotTracedError(TraceError):
@@ -44,6 +46,8 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -
     name, out = name or name_of(function, *args[:1]), kwargs.get("out")
     if "out" in kwargs:
         kwargs = {key: value for key, value in kwargs.items() if key != "out"}
+    if function in _ACCUMULATING and args and hasattr(out, "dtype") and out.dtype.kind in "fc":
+        kwargs = _accumulating_in(out.dtype, args[isinstance(args[0], np.ufunc) :], kwargs)
     refusal = None
     for form in filter(None, (IMPLEMENTATIONS.get(function), BY_NUMPY.get(function))):
         try:
@@ -118,6 +122,8 @@ def replaced(kind: Any, change: Callable[[Any], Any], values: Any) -> Any:
     if isinstance(values, slice):
         return slice(*replaced(kind, change, (values.start, values.stop, values.step)))
     if isinstance(values, dict):
+        if type(values) is not dict and not list(instances(kind, values)):  # Such as a `Counter`.
+            return copy.copy(values)
         return {key: replaced(kind, change, each) for key, each in values.items()}
     if isinstance(values, list | tuple):
         changed = values if is_plain(values) else [replaced(kind, change, each) for each in values]
@@ -128,6 +134,12 @@ def replaced(kind: Any, change: Callable[[Any], Any], values: Any) -> Any:
 def is_plain(values: Any) -> bool:
     """Whether a list holds Python's scalars alone. It is quick, as vocabularies are long."""
     return set(map(type, values)) <= {str, bytes, int, float}
+
+
+def _accumulating_in(dtype: np.dtype, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A sum into a wider `out` is taken in that dtype, unless another is given."""
+    is_wider = len(args) < 3 and np.can_cast(getattr(args[0], "dtype", dtype), dtype)
+    return {"dtype": dtype} | kwargs if is_wider else kwargs
 
 
 def _call(name: str, form: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

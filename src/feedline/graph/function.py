@@ -31,6 +31,8 @@ class Graph:
     calls: tuple[str, ...] = ()  # What the latest function called: see `Trace.calls`.
     draws: int = 0
     real: Node | None = None  # See `Trace.real`.
+    mask_key: str | None = None  # Where the element has it.
+    runs_python: bool = False  # See `Trace.runs_python`.
 
     @classmethod
     def identity(cls, specs: Tree, mask_key: str | None = None) -> "Graph":
@@ -40,7 +42,7 @@ class Graph:
             Node(Input(leaf), (), spec, origin, names[leaf]) for leaf, spec in enumerate(tree.leaves(specs))
         ]
         results = tree.like(specs, nodes)
-        return cls(Program(nodes), results, real=results[mask_key] if mask_key else None)
+        return cls(Program(nodes), results, real=results[mask_key] if mask_key else None, mask_key=mask_key)
 
     @property
     def spec(self) -> Tree:
@@ -70,7 +72,20 @@ class Graph:
                 raise
             results = tree.map_leaves(lambda leaf: leaf.node, as_results(returned, verb))
         whole = Program(tree.leaves(results), trace.guards)
-        return Graph(whole, results, tuple(trace.calls), trace.draws, self.real)
+        mask, runs_python = self._mask_in(results, trace.mixes), self.runs_python or trace.runs_python
+        return Graph(whole, results, tuple(trace.calls), trace.draws, mask, self.mask_key, runs_python)
+
+    def _mask_in(self, results: Tree, mixes: bool) -> Node | None:
+        """The mask moves with the rows, if a function moves it."""
+        mask = results.get(self.mask_key) if self.real and isinstance(results, dict) else None
+        if not isinstance(mask, Node) or (mask.spec.dtype.kind, mask.spec.rank) != ("b", 1):
+            return self.real
+        if mixes and self.real and mask is not self.real and mask.spec == self.real.spec:
+            raise TraceError(
+                f"this function changes {self.mask_key!r} and mixes rows, so which are padding is unclear.",
+                "Move the rows in one map, and mix them in another.",
+            )
+        return mask
 
     def _outline(self) -> str:
         """A digest of what it computes. What the user's functions in it refer to may change meanwhile."""

@@ -77,8 +77,8 @@ def python_operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[...
     def method(self: Operand, *other: Any) -> Any:
         operands = (*other, self) if reflected else (self, *other)
         weak = all(type(x) in (bool, int, float, complex) or getattr(x, "weak", False) for x in operands)
-        counts = weak and ufunc in (np.add, np.subtract, np.negative) and all(map(_is_bool, operands))
-        result = self.__array_ufunc__(ufunc, "__call__", *operands, **{"dtype": np.int64} if counts else {})
+        options = _as_python(ufunc, operands) if weak else {}
+        result = self.__array_ufunc__(ufunc, "__call__", *operands, **options)
         # `np.prod(x.shape)` is not handed over. It comes here, from NumPy's own loop over objects.
         if not weak or sys._getframe(2).f_globals.get("__name__", "").startswith("numpy."):
             return result
@@ -87,14 +87,24 @@ def python_operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[...
     return method
 
 
+def _as_python(ufunc: np.ufunc, operands: tuple[Any, ...]) -> dict[str, Any]:
+    """The dtype, where Python's arithmetic is not NumPy's: `True + True` is 2, and `2 ** -1` is 0.5."""
+    if ufunc is np.power and type(operands[1]) is int and operands[1] < 0 and _kind(operands[0]) in "bi":
+        return {"dtype": np.float64}
+    keeps_bools = ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, *_COMPARISONS.values())
+    counts = not keeps_bools and ufunc is not np.divide and all(_kind(x) == "b" for x in operands)
+    return {"dtype": np.int64} if counts else {}
+
+
 def _as_number(value: Any) -> Any:
     return (
         value.as_number() if isinstance(value, Operand) else value.item() if hasattr(value, "item") else value
     )
 
 
-def _is_bool(value: Any) -> bool:
-    return getattr(value, "dtype", type(value)) == bool  # noqa: E721
+def _kind(number: Any) -> str:
+    number = getattr(number, "tensor", number)
+    return np.dtype(getattr(number, "dtype", type(number))).kind
 
 
 for _name, _ufunc in (BINARY | _COMPARISONS | _UNARY).items():

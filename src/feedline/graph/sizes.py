@@ -80,6 +80,11 @@ class TracedDim(Operand, Dim):
             "Leave it out: a size works as an int does, in arithmetic, slices and shapes.",
         )
 
+    def __format__(self, form: str) -> str:
+        """In the user's text, its name must not pass for its value."""
+        is_users = is_tracing() and not in_library(sys._getframe(1))
+        return f"TracedDim({self!r})" if is_users else repr(self)
+
     def __round__(self, ndigits: int = 0) -> Any:
         return self if ndigits >= 0 else round(self.tensor, ndigits)
 

@@ -36,6 +36,7 @@ _ADVICE = {
     "Choose a function: fl.switch(index, [lambda: a, lambda: b])",
     "array": "Make or fill an array: np.array([a, b]), np.arange(n), np.float32(x) and c[:2] = x\n"
     f"                       work after: {STAND_IN}\n"
+    "                       and, for a c that is made some other way, c = np.array(c)\n"
     "Look up a table:       fl.take(table, index)",
     "text": "Keep the bytes: ==, x.lower(), x.endswith(b'.jpg'), fl.lookup and fl.hash_bucket take them.",
     "argument": "Choose among its values: fl.switch(axis, [lambda k=k: x.sum(axis=k) for k in range(3)])",
@@ -137,7 +138,7 @@ class Tensor(Operand):
         if name in ("itemsize", "nbytes") and not self.spec.is_bytes:
             return self.dtype.itemsize * (self.size if name == "nbytes" else 1)
         if name in ("conj", "conjugate"):
-            return lambda: np.conjugate(self)
+            return lambda: np.conjugate(self) if self.dtype.kind == "c" else self
         if name == "item" and in_library(sys._getframe(2)):
             return self._value("an axis, or an option like it,", _ADVICE["argument"]).item
         if name in ("item", "tolist") and self.node.value is None:

@@ -52,6 +52,8 @@ class Trace:
     sizes: MutableMapping[Dim, Node] = field(default_factory=dict)
     in_branch: bool = False
     real: Tensor | None = None  # bool[batch], in a map after `pad_remainder`: which rows are not padding.
+    runs_python: bool = False  # Whether the user's Python runs for each element, and so may read files.
+    mixes: bool = False  # Whether an op went by `real`.
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -183,7 +185,7 @@ def as_tensor(value: Any) -> Tensor:
 
 
 def constant(value: Any) -> Node:
-    if isinstance(value, str | bytes) and "Tensor(" in repr(value):
+    if isinstance(value, str | bytes) and ("Tensor(" in repr(value) or "TracedDim(" in repr(value)):
         problem = f"str(x) or an f-string gave {value!r}, as a traced tensor has no value to write."
         raise TraceError(
             problem, ESCAPE.replace("Or run any Python", "Make text").replace("float32[n, 3]", "bytes[]")
@@ -295,7 +297,8 @@ def _real(result: Any) -> Any:
     if not isinstance(result.node.op, Constant):
         raise TraceError(
             "a traced tensor was used after its function was traced.",
-            "Return it from the function that map is given, and read it from the dataset.",
+            "Return it from the function that map is given, and read it from the dataset.\n"
+            "For a function that runs later, make it an argument: fl.call(fn, x, y, spec=...)",
         )
     value = to_values(result.node.op.row, result.spec)[0]
     if result.weak:

@@ -1,5 +1,6 @@
 """`fl.call`: any Python, on each element's real arrays, in the middle of a traced function."""
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -17,7 +18,7 @@ from feedline.core.failures import Failures, Partial
 from feedline.core.ragged import to_values
 from feedline.core.spec import VARIES, Scope, Spec, as_size, as_specs
 from feedline.core.tree import Tree
-from feedline.graph.dispatch import instances
+from feedline.graph.dispatch import instances, replaced
 from feedline.graph.lengths import lengths, scalar_for
 from feedline.graph.node import Node
 from feedline.graph.op import Op
@@ -94,7 +95,8 @@ def call(fn: Callable[..., Any], *args: Any, spec: Any) -> Any:
 
     Args:
         fn: Returns an array, or a dict or tuple of them.
-        args: Traced values, alone or in lists, tuples and dicts. Anything else is passed as it is.
+        args: Traced values, alone or in lists, tuples and dicts. Other arrays are copied for each
+            call too, so bind a large table to `fn` instead. Anything else is passed as it is.
         spec: What `fn` returns, which is checked for each element. It may use the arguments' sizes, by
             name (`"float32[2*n, 3]"`) or as `fl.Spec("float32", x.shape)`. Other names, and `?`, are new.
     """
@@ -104,9 +106,10 @@ def call(fn: Callable[..., Any], *args: Any, spec: Any) -> Any:
         )
     if not is_tracing():
         specs = as_specs(spec)
-        columns = _fitted([fn(*map(_copied, args))], specs)
+        columns = _fitted([fn(*replaced(np.ndarray, copy.copy, args))], specs)
         leaves = zip(columns, tree.leaves(specs), strict=True)
         return tree.like(specs, [to_values(column, each)[0] for column, each in leaves])
+    current().runs_python = True
     kept, inputs = Call.of(fn, args, {})
     near = [each for x in inputs for each in (x.node, *lengths(x.node).values())]
     named = [*instances(Dim, [args, [(x.spec.outer, x.node.size) for x in inputs]])]
@@ -160,13 +163,9 @@ def _scalar(size: Any, near: list[Node]) -> Tensor:
     return Tensor(node)
 
 
-def _copied(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
 def _result_of(kept: Call, values: list[Any]) -> Tree:
     try:
-        return snapshot(kept(values))
+        return snapshot(kept(values, copies=True))
     except Exception as error:
         raise DataError(f"the function given to fl.call raised {type(error).__name__}: {error}") from error
 

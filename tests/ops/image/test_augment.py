@@ -213,6 +213,20 @@ def test_padding_is_never_mixed_into_a_real_row(mix):
     assert 0 < labels[0, 6] < 1
 
 
+def test_the_padding_is_followed_when_a_map_moves_the_rows():
+    def backwards(batch):
+        return {key: value[::-1] for key, value in batch.items()}
+
+    def mixed(batch):
+        return batch | {"x": fl.image.mixup(batch["x"], batch["x"], 50.0)[1]}
+
+    ds = fl.from_arrays({"x": np.eye(2, dtype="float32")}).batch(4, pad_remainder=True)
+    batch = ds.map(backwards).map(mixed).first()
+    np.testing.assert_array_equal(batch["x"].min(axis=1) > 0, batch["valid"])
+    with pytest.raises(fl.TraceError, match="mix them in another"):
+        ds.map(lambda batch: mixed(backwards(batch)))
+
+
 def test_mixing_needs_to_know_which_rows_are_padding():
     ds = fl.from_arrays({"x": np.ones((3, 2), "float32")}).batch(4, pad_remainder=True)
     assert ds.map(lambda b: fl.image.mixup(*[b["x"][b["valid"]]] * 2)).first()[0].shape == (3, 2)

@@ -95,7 +95,8 @@ class Map(RowWise):
                 else known[_leaf(slot)]
                 for slot in _slots(program)
             ]
-            results, failed = program.attempt(given.rows, columns, go_on=bool(self.on_error))
+            attempt = functools.partial(program.attempt, given.rows, columns, go_on=bool(self.on_error))
+            results, failed = self.reads.watch(attempt) if self.graph.runs_python else attempt()
             blame(failed, places, self.origin, tolerant=bool(self.on_error))
             if len(failed) == given.rows:
                 return Done.nothing(failed)

@@ -1,15 +1,37 @@
 """What ops that work along some axes share, above all running on ragged rows at once."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core.column import Column, DenseColumn, RaggedColumn, share_items
+from feedline.core.errors import DataError
 from feedline.core.kernel import inline_kernel
 from feedline.core.memory import copy_bytes
 from feedline.graph.op import Op
-from feedline.ops.common.broadcasting import Flat
+
+
+class Flat(NamedTuple):
+    """Ragged rows as arrays: the leading axes, which vary, are merged with the axis of rows."""
+
+    arrays: list[np.ndarray]
+    leading: np.ndarray  # Each row's sizes on those axes.
+    counts: np.ndarray  # How much of the merged axis each row takes.
+
+    def run(self, compute: Callable[..., np.ndarray], items: Column | None) -> RaggedColumn:
+        try:
+            out = compute(*self.arrays)
+        except DataError as error:
+            error.row = int(self.counts.cumsum().searchsorted(error.row or 0, "right"))
+            raise
+        rows, lead = self.leading.shape
+        shapes = np.empty((rows, lead + out.ndim - 1), np.int64)
+        shapes[:, :lead], shapes[:, lead:] = self.leading, out.shape[1:]
+        starts = (self.counts.cumsum() - self.counts) * math.prod(out.shape[1:])
+        return RaggedColumn(np.ravel(out), shapes, starts, items)
 
 
 class OnLastAxes(Op):

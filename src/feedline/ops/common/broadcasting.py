@@ -1,46 +1,29 @@
 """NumPy's broadcasting, on specs and on columns.
 
-Only a size that is known to be 1 is stretched. An unknown size has to equal the sizes that it meets.
+Only a size that is known to be at most 1 is stretched. Any other has to equal the sizes that it meets.
 """
 
 import functools
 import itertools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from feedline.core import dim
-from feedline.core.column import Column, RaggedColumn
-from feedline.core.dim import Size
-from feedline.core.errors import DataError, ShapeError
+from feedline.core.column import Column
+from feedline.core.dim import Dim, Size
+from feedline.core.errors import ShapeError
 from feedline.core.spec import Spec
 from feedline.graph.sizes import expect
 from feedline.graph.tensor import Tensor
+from feedline.ops.common.along import Flat
+from feedline.ops.common.checks import given_at_most, plain_size
+from feedline.ops.window.axes import whole
+from feedline.ops.window.building import move
 
 _SHORT_LOOP = 16  # NumPy is slow when the last axis is shorter than this and cannot merge with the next.
 _LONGEST_PATTERN = 1 << 14
-
-
-class Flat(NamedTuple):
-    """Ragged rows as arrays: the leading axes, which vary, are merged with the axis of rows."""
-
-    arrays: list[np.ndarray]
-    leading: np.ndarray  # Each row's sizes on those axes.
-    counts: np.ndarray  # How much of the merged axis each row takes.
-
-    def run(self, compute: Callable[..., np.ndarray], items: Column | None) -> RaggedColumn:
-        try:
-            out = compute(*self.arrays)
-        except DataError as error:
-            error.row = int(self.counts.cumsum().searchsorted(error.row or 0, "right"))
-            raise
-        rows, lead = self.leading.shape
-        shapes = np.empty((rows, lead + out.ndim - 1), np.int64)
-        shapes[:, :lead], shapes[:, lead:] = self.leading, out.shape[1:]
-        starts = (self.counts.cumsum() - self.counts) * math.prod(out.shape[1:])
-        return RaggedColumn(np.ravel(out), shapes, starts, items)
 
 
 def broadcast_shape(specs: Sequence[Spec], name: str = "this op", core: int = 0) -> list[Size]:
@@ -68,7 +51,8 @@ def broadcast(tensors: Sequence[Tensor], name: str, core: int = 0) -> list[Tenso
     specs = [x.spec for x in tensors]
     if any(spec.is_nested for spec in specs):  # Applying the op says what to do with these.
         return list(tensors)
-    result = broadcast_shape(specs, name, core)
+    tensors = [_stretched_to(x, tensors, core, name) for x in tensors]
+    result = broadcast_shape([x.spec for x in tensors], name, core)
 
     @functools.cache
     def value(axis: int) -> Any:
@@ -81,6 +65,16 @@ def broadcast(tensors: Sequence[Tensor], name: str, core: int = 0) -> list[Tenso
         return expect(x, wanted, _purpose(specs, name))
 
     return [checked(x) for x in tensors]
+
+
+def stretched(x: Tensor, axis: int, size: Any, purpose: str) -> Tensor:
+    """`x[:1]` of an unknown length has one entry, which is repeated to `size`, or none, which must fit."""
+    if not _is_one_or_none(x.spec.shape[axis]) or plain_size(size) == 1 or _is_one_or_none(plain_size(size)):
+        return x
+    size = given_at_most(size, (np.minimum(size, 1), x.shape[axis]), f"{purpose}: axis {axis} is empty.")
+    axes = whole(x.ndim)
+    axes[axis] = axes[axis].take(0, size, 0)
+    return move("broadcast_to", x, axes, read_only=True)
 
 
 def aligned(arrays: Sequence[np.ndarray]) -> tuple[tuple[int, ...], list[np.ndarray]]:
@@ -115,6 +109,18 @@ def flattened(columns: Sequence[Column]) -> Flat | None:
         else:
             return None
     return Flat(arrays, model[:, :lead], counts)
+
+
+def _stretched_to(x: Tensor, tensors: Sequence[Tensor], core: int, name: str) -> Tensor:
+    for axis in range(-x.ndim, -core):
+        for other in tensors if _is_one_or_none(x.spec.shape[axis]) else ():
+            if other.ndim >= -axis:
+                x = stretched(x, axis, other.shape[axis], _purpose([each.spec for each in tensors], name))
+    return x
+
+
+def _is_one_or_none(size: Size) -> bool:
+    return isinstance(size, Dim) and dim.bounds(size)[1] <= 1
 
 
 def _is_fixed(sizes: np.ndarray) -> bool:

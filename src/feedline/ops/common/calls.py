@@ -1,5 +1,6 @@
 """A call of a plain function, kept with gaps where its traced arguments go."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,11 +41,15 @@ class Call:
 
         return cls(function, *replaced(Tensor | Dim | np.ndarray, kept, (tuple(args), kwargs))), tensors
 
-    def __call__(self, values: Sequence[Any]) -> Any:
+    def __call__(self, values: Sequence[Any], *, copies: bool = False) -> Any:
+        """With `copies`, what the function writes to an array that was kept does not outlast the call."""
+
         def filled(arg: Any) -> Any:
             if type(arg) is Gap:
                 return values[arg.number]
-            return replaced(Gap, lambda gap: values[gap.number], arg)
+            if isinstance(arg, np.ndarray):
+                return copy.copy(arg) if copies else arg
+            return replaced(Gap | np.ndarray, filled, arg)
 
         args, kwargs = list(self.args), dict(self.kwargs)
         for place in self._open:
@@ -54,9 +59,9 @@ class Call:
 
     @functools.cached_property
     def _open(self) -> list[int | str]:
-        """The arguments that hold a gap."""
+        """The arguments that hold a gap or an array."""
         given: list[tuple[int | str, Any]] = [*enumerate(self.args), *self.kwargs.items()]
-        return [place for place, arg in given if any(instances(Gap, arg))]
+        return [place for place, arg in given if list(instances(Gap | np.ndarray, arg))]
 
 
 def _objects(array: np.ndarray) -> list[Any]:

@@ -21,9 +21,12 @@ def as_image(name: str, image: Any) -> Tensor:
         advice = "Decode it first: fl.image.decode(data), or fl.decode_raw(data, 'uint8').reshape(...)."
         raise ShapeError(f"{name} takes pixels, not {image.spec}.", advice)
     if image.ndim < 3:
-        advice = (
-            "Add a channel: image[..., None]" if image.ndim == 2 else "Give it its shape: x.reshape(h, w, c)"
-        )
+        advice = "Give it its shape: x.reshape(h, w, c)"
+        if image.ndim == 2:
+            advice = (
+                "Add a channel: image[..., None]\n"
+                "For a mask, whose numbers must not blend: fl.image.Scene(image, masks=mask)"
+            )
         raise ShapeError(f"{name} takes an image of [height, width, channels], not {image.spec}.", advice)
     first, middle, last = image.spec.shape[-3:]
     if first in (1, 3) and all(not isinstance(size, int) or size >= 16 for size in (middle, last)):

@@ -132,6 +132,7 @@ def _batches(verb: str, images: Any, labels: Any) -> tuple[Tensor, Tensor, Tenso
             "Call it in a map after batch, with fl.one_hot(label, classes) as the labels.",
         )
     labels, real = expect(labels, images.shape[:1], f"{verb} needs a label for each image"), current().real
+    current().mixes = real is not None
     return images, labels, apply(Partners(), labels, *([] if real is None else [real]))
 
 

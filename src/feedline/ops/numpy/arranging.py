@@ -9,7 +9,7 @@ from feedline.core.errors import ShapeError, TraceError
 from feedline.graph.sizes import as_dim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, implements
-from feedline.ops.common.broadcasting import broadcast
+from feedline.ops.common.broadcasting import broadcast, stretched
 from feedline.ops.common.checks import as_axes, as_axis, as_sequence, given_at_most, plain_size
 from feedline.ops.window.axes import Axis, whole
 from feedline.ops.window.building import move
@@ -114,12 +114,12 @@ def broadcast_to(x: Any, shape: Any, *, purpose: str = "") -> Tensor:
     purpose = purpose or f"cannot broadcast {x.spec} to {[*map(plain_size, sizes)]}"
     if added < 0:
         raise ShapeError(f"{purpose}: that has fewer axes.")
-    stretched = [size == 1 for size in x.spec.shape]
-    x = expect(
-        x, [None if one else size for one, size in zip(stretched, sizes[added:], strict=True)], purpose
-    )
+    for axis in range(-x.ndim, 0):
+        x = stretched(x, axis, sizes[axis], purpose)
+    ones = [size == 1 for size in x.spec.shape]
+    x = expect(x, [None if one else size for one, size in zip(ones, sizes[added:], strict=True)], purpose)
     axes = [Axis(None)] * added + whole(x.ndim)
-    for at, stretch in enumerate([True] * added + stretched):
+    for at, stretch in enumerate([True] * added + ones):
         if stretch and plain_size(sizes[at]) != 1:
             axes[at] = axes[at].take(0, sizes[at], 0)
     return move("broadcast_to", x, axes, read_only=True)

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.core import arguments, buffers, dim
+from feedline.core.dim import Dim
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.kernel import kernel
 from feedline.core.memory import address_of, read_only
 from feedline.core.simd import Lanes, load, routine, shuffle, store
 from feedline.core.spec import Spec
+from feedline.graph.dispatch import unsupported
 from feedline.graph.node import Node
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, implements
@@ -74,6 +76,8 @@ class Fourier(AlongAxis):
 
 def _register(function: Callable[..., np.ndarray]) -> None:
     def transform(a: Any, n: Any = None, axis: Any = -1, norm: str | None = None) -> Tensor:
+        if isinstance(n, Dim):  # NumPy itself takes this call.
+            raise unsupported(f"np.fft.{function.__name__} of {n} points")
         x, points = as_tensor(a), None if n is None else arguments.integer("n", n, 1)
         norm = arguments.choice("norm", norm, (None, "backward", "ortho", "forward"))
         return apply(Fourier(as_axis(axis, x.spec) - x.ndim, function, points, norm), x)

@@ -1,5 +1,6 @@
 """NumPy's ways to make an array. Most of these are reached only through `feedline.numpy`."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,14 @@ from feedline.core.errors import ShapeError
 from feedline.core.spec import as_dtype
 from feedline.graph.dispatch import dispatch, instances, replaced, unsupported
 from feedline.graph.memory import Memory, View
-from feedline.graph.sizes import TracedDim
+from feedline.graph.sizes import TracedDim, expect
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import as_tensor, holds_traced, implements, may_share, traced
+from feedline.graph.trace import as_tensor, holds_traced, implements, keep_guard, may_share, traced
 from feedline.ops.numpy import creation
 from feedline.ops.numpy.arranging import broadcast_arrays
 from feedline.ops.numpy.indexing.advanced import flatnonzero
 from feedline.ops.numpy.joining import concatenate, with_rank
-from feedline.ops.numpy.ufuncs import astype, converted, result_type
+from feedline.ops.numpy.ufuncs import astype, converted, listed_in, result_type
 from feedline.ops.raw import decode_raw
 
 
@@ -42,10 +43,19 @@ def stacked(value: Any) -> Any:
     return as_tensor(value) if isinstance(value, list | tuple) and holds_traced(value) else value
 
 
-@traced
+def boxed(result: Any) -> Any:
+    """What has no axes as an array all the same: unlike a scalar, it is changed in place."""
+    if not isinstance(result, Tensor) or result.ndim or isinstance(result.place, View):
+        return result
+    return Tensor(View(Memory(result.node), lambda base: base, lambda base, values: values, True))
+
+
+@functools.partial(traced, views=True)
 def scalar_type(value: Any, dtype: np.dtype) -> Any:
     """`np.float32(value)` and the like."""
-    x = converted(as_tensor(value), as_dtype(dtype))
+    if isinstance(value, Tensor) and value.ndim and value.dtype == dtype:
+        return value
+    x = converted(listed_in(value, as_dtype(dtype)), as_dtype(dtype))
     return TracedDim(value, x, weak=False) if isinstance(value, Dim) and dtype == np.int64 else x
 
 
@@ -53,7 +63,7 @@ def scalar_type(value: Any, dtype: np.dtype) -> Any:
 def array(
     object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0
 ) -> Tensor:
-    x = as_tensor(object)
+    x = as_tensor(object) if dtype is None else listed_in(object, as_dtype(dtype))
     wanted = x.dtype if dtype is None else as_dtype(dtype)
     if x.weak or wanted != x.dtype:
         x = converted(x, wanted).copy(order or "K")
@@ -138,6 +148,15 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
         for x, axis in zip(xi, axes, strict=True)
     ]
     return tuple(x.copy() if copy else x for x in (grids if sparse else broadcast_arrays(*grids)))
+
+
+@implements(np.diag_indices_from)
+def diag_indices_from(arr: Any) -> tuple[Tensor, ...]:
+    x, purpose = as_tensor(arr), "np.diag_indices_from needs two or more axes of one size"
+    if x.ndim < 2:
+        raise ShapeError(f"{purpose}, not {x.spec}.")
+    keep_guard(expect(x, x.shape[:1] * x.ndim, purpose))
+    return (arange(x.shape[0]),) * x.ndim
 
 
 @implements(np.ix_, views=True)

@@ -15,7 +15,7 @@ from feedline.graph.memory import Memory
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import apply, as_tensor, check_accepts, implements
+from feedline.graph.trace import apply, as_tensor, check_accepts, holds_traced, implements
 from feedline.ops.common.broadcasting import aligned, broadcast, broadcast_shape, flattened
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -90,7 +90,7 @@ class Ufunc(Elementwise):
 
     def fill(self, out: np.ndarray, *arrays: np.ndarray) -> None:
         if self.ufunc is np.power and self.dtype.kind == "i" and (negative := arrays[1] < 0).any():
-            advice = "Convert the base first: x.astype('float32') ** y"
+            advice = "Make the base a float first: (1.0 * x) ** y"
             raise GuardError("an integer cannot have a negative power.", advice, row=first_row(negative))
         if self._depends_on_layout:
             arrays = tuple(
@@ -181,11 +181,21 @@ def promoted(name: str, *values: Any) -> list[Tensor]:
 
 def converted(x: Tensor, dtype: np.dtype) -> Tensor:
     """`x` in `dtype`. A Python int that the dtype cannot hold is an error, as it is in NumPy."""
+    if x.weak and dtype.kind in "iu" and x.node.value is not None and not np.isfinite(x.node.value):
+        problem = f"{dtype_name(dtype)} cannot hold {x.node.value}."
+        raise ShapeError(problem, "Convert the array first: x = x.astype('float32')")
     if not (x.weak and x.dtype.kind in "iu" and dtype.kind in "iu") or x.dtype == dtype:
         return astype(x, dtype)
     if x.node.value is not None and not _holds(dtype, x):
         raise ShapeError(*_out_of_range(x.node.value, dtype))
     return apply(CheckedCast(dtype), x)
+
+
+def listed_in(value: Any, dtype: np.dtype) -> Tensor:
+    """As `as_tensor`, but the traced entries of a list are each `converted`, and so checked."""
+    if isinstance(value, list | tuple) and holds_traced(value) and dtype != BYTES:
+        return as_tensor([converted(listed_in(each, dtype), dtype) for each in value])
+    return as_tensor(value)
 
 
 def _loop(ufunc: np.ufunc, tensors: list[Tensor], dtype: np.dtype | None) -> tuple[np.dtype, ...]:

@@ -24,7 +24,7 @@ from feedline.ops.numpy.creation import arange
 from feedline.ops.numpy.indexing.advanced import flatnonzero, numpy_take, take_along_axis
 from feedline.ops.numpy.indexing.basic import is_advanced, sliced, spelled_out
 from feedline.ops.numpy.logic import where
-from feedline.ops.numpy.ufuncs import astype, call_ufunc, converted
+from feedline.ops.numpy.ufuncs import astype, call_ufunc, converted, listed_in
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ def _target(array: Any) -> Tensor:
 
 def _storable(value: Any, x: Tensor) -> Tensor:
     """As in NumPy, values take the array's dtype, unless they are Python ints that it cannot hold."""
-    value = dense_tensor("assignment", value)
+    value = dense_tensor("assignment", listed_in(value, x.dtype))
     if value.spec.is_bytes != x.spec.is_bytes:
         raise ShapeError(f"cannot assign {value.spec} into {x.spec}.")
     return converted(value, x.dtype)
