@@ -14,6 +14,7 @@ import numpy
 
 from feedline.core.errors import public
 from feedline.core.ragged import String
+from feedline.core.spec import as_dtype
 from feedline.graph.dispatch import BY_NUMPY, IMPLEMENTATIONS, dispatch, dispatch_ufunc
 from feedline.graph.memory import View
 from feedline.graph.tensor import Tensor
@@ -40,6 +41,8 @@ def _function(function: Any) -> Callable[..., Any]:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         if function is numpy.frombuffer and args and isinstance(args[0], String):
             args = (bytes(args[0]), *args[1:])
+        if any(type(each) is str and each == "bfloat16" for each in (*args, *kwargs.values())):
+            as_dtype("bfloat16")  # NumPy knows the name only from then on.
         if not is_tracing():
             return function(*args, **kwargs)
         if holds_traced((args, kwargs)):

@@ -36,6 +36,7 @@ class Drawing:
     def __call__(self, *_):
         self.late = self.late or np.random.default_rng(1)
         sources = [*self.held["new"], *self.others, self.late, self.shared, AT_THE_TOP, random, np.random]
+        sources += self.held["new"][0].spawn(1)
         return np.array([imported(), *(each.random() for each in sources)])
 
     __getitem__ = __call__
@@ -56,7 +57,7 @@ def test_no_draw_repeats_and_none_depends_on_the_workers(build):
     head = [next(elements) for _ in range(37)]
     state, tail = elements.state_dict(), list(elements)
     draws = np.array([*first, *head, *tail])
-    assert len(np.unique(draws)) == draws.size == 4 * COUNT * 11
+    assert len(np.unique(draws)) == draws.size == 4 * COUNT * 12
 
     resumed = build(Drawing()).repeat(2).with_options(threads=1)
     resumed.load_state_dict(state)

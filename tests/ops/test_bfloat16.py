@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -38,3 +41,8 @@ def test_it_is_padded_cached_and_written(tmp_path):
         for _ in range(2):
             for ours, x in zip(stored, ROWS, strict=True):
                 np.testing.assert_array_equal(ours["x"], x, strict=True)
+
+
+def test_the_stand_in_knows_the_name_before_anything_has_imported_it():
+    code = "import feedline.numpy as np; print(np.zeros(2, 'bfloat16').dtype)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "bfloat16"

@@ -63,7 +63,8 @@ class Generators:
             elif source is np.random or isinstance(source, np.random.RandomState):
                 source.seed(divmod(seed, 2**32))
             elif isinstance(source, np.random.BitGenerator):
-                source.state = type(source)(seed).state
+                # With its seed sequence, from which `spawn` takes its children.
+                source.__setstate__(type(source)(seed).__getstate__())  # type: ignore[arg-type]
             elif isinstance(source, ModuleType):
                 source.setRNGSeed(seed >> 33)
             else:
