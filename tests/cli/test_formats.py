@@ -1,6 +1,8 @@
 """The four commands that take FILES, on every format, local and remote."""
 
+import io
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -104,3 +106,29 @@ def test_a_tfds_folder_by_url(cli, web, cache):  # noqa: F811
     assert cli("verify", folder).out.startswith("OK: 2 records")
     assert cli("convert", folder, "out", "--with", "split=test").status == 0
     assert list(fl.read_tfrecords("out")) == [{"x": 1}]
+
+
+def shard(path, samples):
+    with tarfile.open(path, "w") as tar:
+        for key, sample in enumerate(samples):
+            for suffix, data in sample.items():
+                (member := tarfile.TarInfo(f"{key}.{suffix}")).size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+
+
+def test_the_printed_call_keeps_samples_with_a_late_suffix(cli):
+    shard("a.tar", [{"cls": b"1"}] * 1500 + [{"cls": b"2", "txt": b"late"}])
+    found = cli("inspect", "a.tar")
+    assert found.status == 0 and "as the first records lack them: 'txt'" in found.out
+    assert [row["cls"] for row in pasted(found.out)] == [1] * 1500 + [2]
+
+
+def test_sounds_are_told_and_decoded(cli):
+    soundfile = pytest.importorskip("soundfile")
+    for rate, file in (files := {8000: io.BytesIO(), 16_000: io.BytesIO()}).items():
+        soundfile.write(file, np.zeros(rate // 10), rate, format="WAV")
+    shard("a.tar", [{"wav": file.getvalue(), "bin": b"\xff\xfb\x90\x00"} for file in files.values()])
+    out = cli("inspect", "a.tar").out
+    assert "sound, 8000-16000 Hz" in out and "binary" in out
+    assert pasted(out).spec["wav"].dtype == "float32" and "rate=16000" in out
+    assert "<sound, 8,000 Hz, 1 channel, " in cli("head", "a.tar").out

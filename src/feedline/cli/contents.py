@@ -12,8 +12,10 @@ import numpy as np
 
 from feedline.cli import layout
 from feedline.cli.layout import Layout
+from feedline.core.errors import FeedlineError
 from feedline.core.spec import Spec
 from feedline.core.text import counted
+from feedline.formats.audio import Sound
 from feedline.formats.tfrecord.tensor_proto import describe
 
 _IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")
@@ -45,6 +47,8 @@ def preview(data: bytes) -> str:
     size = counted(len(data), "byte")
     if picture := _picture(data):
         return f"<{picture.format}, {picture.height} x {picture.width}, {size}>"
+    if sound := _sound(data):
+        return f"<sound, {sound.rate:,} Hz, {counted(sound.channels, 'channel')}, {size}>"
     if spec := describe(data):
         return f"<serialized tensor, {spec}>"
     if (text := _text(data)) is not None:
@@ -58,6 +62,10 @@ def of_strings(source: str, strings: Sequence[bytes], one_size: bool) -> Content
         return Content("empty")
     if len(pictures := list(filter(None, map(_picture, strings)))) == len(strings):
         return _of_pictures(source, pictures)
+    if len(sounds := list(filter(None, map(_sound, strings)))) == len(strings):
+        rates = sorted({sound.rate for sound in sounds})
+        rate = f", rate={rates[-1]}" * (len(rates) > 1)
+        return Content("sound", f"{_span(rates)} Hz", f"fl.audio.decode({source}{rate})")
     if len(specs := list(filter(None, map(describe, strings)))) == len(strings):
         if len({(spec.dtype, spec.rank) for spec in specs}) > 1:
             return Content("serialized tensor", "of several dtypes or ranks")
@@ -178,6 +186,13 @@ def _picture(data: bytes) -> _Picture | None:
         ):
             return _Picture(str(image.format), image.height, image.width, image.mode)
     except Exception:
+        return None
+
+
+def _sound(data: bytes) -> Sound | None:
+    try:
+        return Sound(data)
+    except FeedlineError:  # It is none, or the extra is missing.
         return None
 
 

@@ -12,7 +12,7 @@ from feedline.cli.contents import Content
 from feedline.cli.files import chunks, notes_of, shown
 from feedline.cli.request import advice_of, refusal_of
 from feedline.core import tree
-from feedline.core.text import counted
+from feedline.core.text import counted, listing
 from feedline.dataset.sheet import Sheet, contact_sheet
 from feedline.formats.tfrecord import sidecar
 
@@ -24,15 +24,18 @@ class Findings:
     report: Report
     sheet: Callable[[], Sheet]
     images: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # By feature: its first, if they are.
+    unsampled: Sequence[str] = ()  # Features that records were refused for, as the spec lacks them.
 
 
 @dataclass
 class _Damage:
     places: int = 0
     first: fl.DataError | None = None
+    features: set[str] = field(default_factory=set)
 
     def add(self, error: fl.DataError) -> None:
         self.places, self.first = self.places + 1, self.first or error
+        self.features |= {str(error.feature)} if error.feature else set()
 
 
 def findings_of(call: Call) -> Findings:
@@ -43,6 +46,14 @@ def findings_of(call: Call) -> Findings:
     found = _of_elements(call)
     if found.report["damaged"] and (thorough := call.thorough()) is not call:
         again = _of_elements(thorough)  # Records may only have differed from the sample.
+        return again if again.report["damaged"] < found.report["damaged"] else found
+    if found.unsampled and "features" in call.parameters and "features" not in call.arguments:
+        # Those records are whole, so the printed call must not skip them.
+        again = _of_elements(call.given(features=list(found.report["features"])))
+        again.report["warnings"].append(
+            f"these are left out, as the first records lack them: {listing(found.unsampled)}.\n"
+            "To read one, declare it among the features, as fl.Feature(spec, default=...)."
+        )
         return again if again.report["damaged"] < found.report["damaged"] else found
     return found
 
@@ -55,7 +66,7 @@ def _of_elements(whole: Call) -> Findings:
         found.report["features"].get(name, {}).setdefault("description", note)
     found.report["warnings"] += map(refusal_of, whole.refusals())
     found.report["code"] = _skipping(call, found.report).code(steps=steps)
-    return found
+    return replace(found, unsampled=sorted(damage.features - census.specs.keys()))
 
 
 def _of_payloads(call: Call) -> Findings:
