@@ -102,6 +102,19 @@ def test_chat_has_a_loss_on_the_answers_alone(name, marks, chatting, tmp_path):
     ]
 
 
+def test_chat_leaves_out_what_is_not_to_be_learnt(chatting, tmp_path):
+    weighed = said("b", "c", "d", "e")
+    weighed[1]["weight"] = 0
+    path = written(tmp_path / "a.jsonl", [{"messages": weighed}, {"messages": said("b " * 20, "c")}])
+    ds = chat.load(path, tokenizer := chatting(), 1, length=16, overflow="cut")
+    assert [answers for _, answers in sequences(ds, tokenizer)] == ["e [SEP]"]
+    with pytest.raises(fl.DataError, match="a weight of 0"):
+        list(chat.load(path, chatting("{% generation %}", "{% endgeneration %}"), 1))
+    path = written(tmp_path / "b.jsonl", [{"messages": [{"from": "gpt", "value": "b"}]}])
+    with pytest.raises(fl.DataError, match=r"its 'content', but these have \['from'"):
+        list(chat.load(path, tokenizer, 1))
+
+
 def test_chats_are_cached_until_the_template_changes(chatting, tmp_path):
     path = written(tmp_path / "a.parquet", [{"messages": said("b", "c")}])
     for closing, caches in (("", 1), ("", 1), (" z ", 2)):
