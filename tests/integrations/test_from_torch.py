@@ -175,3 +175,25 @@ def test_what_is_refused():
     assert list(fl.from_torch([], 2)) == []
     with pytest.raises(fl.StateError, match="another pipeline"):
         fl.from_torch([1, 2, 3], 2).load_state_dict(fl.from_torch([1, 2, 3, 4, 5], 2).state_dict())
+
+
+def test_a_loaded_state_passes_on():
+    loader = fl.from_torch(list(range(6)), 2, workers=None)
+    loader.load_state_dict(loader.state_dict() | {"position": 2})
+    assert lists(loader.with_options(threads=1).to_torch("cpu").distribute(1, 2)) == [[5]]
+
+
+def test_a_dataset_that_grew_is_refused():
+    loader = fl.from_torch(items := [1, 2], 2)
+    items += [3, 4]
+    with pytest.raises(fl.ArgumentError, match="has 4 items, but had 2"):
+        iter(loader.to_torch())
+
+
+def test_subclasses_of_tensor_reach_the_device():
+    class Boxes(torch.Tensor):
+        pass
+
+    loader = fl.from_torch([torch.ones(4).as_subclass(Boxes)], 1, collate_fn=list, workers=None)
+    [[boxes]] = loader.to_torch("meta")
+    assert isinstance(boxes, Boxes) and boxes.is_meta

@@ -188,3 +188,12 @@ def test_bfloat16_arrives_as_torchs_own():
     values = np.linspace(-3, 3, 12, dtype="float32").reshape(4, 3)
     batch = next(iter(fl.from_arrays(values).map(lambda x: x.astype("bfloat16")).batch(4).to_torch()))
     assert batch.dtype == torch.bfloat16 and torch.equal(batch, torch.from_numpy(values).bfloat16())
+
+
+def test_a_place_that_was_set_passes_on():
+    expected, ds = epochs(numbers(), 3), numbers()
+    ds.set_epoch(2)
+    assert lists(ds.to_torch()) == expected[2]
+    ds.load_state_dict(ds.state_dict() | {"epoch": 1, "position": 3})
+    assert lists(ds.to_torch()) == lists(ds.to_torch().to_torch()) == lists(ds) == expected[1][3:]
+    assert lists(ds.to_torch()) == expected[0]

@@ -43,6 +43,19 @@ def test_lightning_with_unfinished_epochs_and_validation(tmp_path, pipeline):
     assert fit(tmp_path, ds.to_torch(), ds.to_torch(), limit_train_batches=3, resume=3) == expected[3:]
 
 
+@pytest.mark.parametrize(("pipeline", "limit"), [(stream, None), (counted, 4)])
+def test_lightning_resumes_again_after_an_epochs_last_batch(tmp_path, pipeline, limit):
+    def run(resume):
+        return fit(tmp_path, pipeline().to_torch(), resume=resume, every=2, limit_train_batches=limit)
+
+    expected, steps = run(None), limit or 6
+    for path in tmp_path.iterdir():
+        if path.name != f"step={steps}.ckpt":
+            path.unlink()
+    for step in (steps, steps + 2, 2 * steps):
+        assert run(step) == expected[step:], step
+
+
 def test_lightning_through_a_dataloader(tmp_path):
     def loader():
         return DataLoader(counted().to_torch(), None, num_workers=2)
@@ -111,6 +124,18 @@ def test_both_trainers_resume_a_pytorch_dataset(tmp_path):
     assert fit(tmp_path, loader(numbers), every=4) == train(tmp_path, loader(rows)) == epochs(counted())
     assert fit(tmp_path, loader(numbers), resume=8) == epochs(counted())[8:]
     assert train(tmp_path, loader(rows), resume=8) == epochs(counted())[8:]
+
+
+def test_an_evaluation_drops_only_rows_that_are_not_valid(tmp_path):
+    def collate(items):
+        return {"labels": torch.tensor(items), "x": torch.tensor(items * 3)}
+
+    run = trainers.trainer(tmp_path, None)
+    run.predict(fl.from_torch([0, 1], 2, collate_fn=collate, workers=None))
+    assert run.model.seen == [[0, 1] * 3]
+    ds = named(fl.range(3)).batch(4, pad_remainder=True)
+    ds = ds.map(lambda batch: batch | {"valid": batch["valid"] & (batch["x"] != 1)})  # As for a stand-in.
+    assert run.predict(ds).predictions.tolist() == [0, 2]
 
 
 def test_what_the_trainers_refuse(tmp_path):

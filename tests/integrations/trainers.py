@@ -48,7 +48,7 @@ def fit(folder, loader, validation=None, *, resume=None, every=None, **options):
             return torch.optim.SGD(self.parameters())
 
     saving = lightning.pytorch.callbacks.ModelCheckpoint(
-        folder, "{step}", save_top_k=0 if resume else -1, every_n_train_steps=every
+        folder, "{step}", save_top_k=-1 if every or not resume else 0, every_n_train_steps=every
     )
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     options = {"devices": 1, "max_epochs": 3} | options

@@ -394,14 +394,20 @@ class Dataset:
         """An iterable of tensors on `device`, with `len`, `set_epoch`, `state_dict` and `load_state_dict`."""
         from feedline.integrations.torch import TorchDataset
 
-        return TorchDataset(self._then(self.stage), device)
+        return self._placed(TorchDataset(self._then(self.stage), device))
 
     @public
     def to_jax(self, sharding: Any = None) -> Any:
         """An iterable of arrays placed by `sharding`, with the same methods as `to_torch` gives."""
         from feedline.integrations.jax import JaxDataset
 
-        return JaxDataset(self._then(self.stage), sharding)
+        return self._placed(JaxDataset(self._then(self.stage), sharding))
+
+    def _placed(self, feed: Any) -> Any:
+        """A feed of the same elements, put where `set_epoch` or a state has just put this dataset."""
+        if self._epochs.is_placed and not self.stage.live:
+            feed.load_state_dict(self.state_dict())
+        return feed
 
     @public
     def to_ray(self, *, epoch: int = 0) -> Any:

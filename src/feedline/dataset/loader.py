@@ -24,10 +24,15 @@ class Loader(TorchDataset):
     def __init__(self, indices: Dataset, device: Any, batch_size: int, dataset: Any, *how: Any) -> None:
         super().__init__(indices._then(Load(indices.stage, dataset, *how)), device)
         self.dataset, self.batch_size = dataset, batch_size
-        self._indices, self._how = indices, how
+        self._indices, self._how, self._count = indices, how, len(dataset)
 
     @public
     def __iter__(self) -> FeedIterator:
+        if len(self.dataset) != self._count:
+            raise ArgumentError(
+                f"the dataset has {len(self.dataset):,} items, but had {self._count:,} for from_torch.",
+                "Call fl.from_torch again after a change of length.",
+            )
         loop = caller("loops.fit_loop")
         ranks = loop.trainer.world_size if loop else accelerate.processes()
         if ranks > 1 and not (self._indices.stage.distributed or self._is_undivided):
@@ -68,5 +73,5 @@ class Loader(TorchDataset):
 
     def _of(self, indices: Dataset, device: Any) -> "Loader":
         loader = Loader(indices, device, self.batch_size, self.dataset, *self._how)
-        loader._is_undivided = self._is_undivided
-        return loader
+        loader._is_undivided, loader._count = self._is_undivided, self._count
+        return self._dataset._placed(loader)

@@ -97,6 +97,18 @@ def refuse_resuming(dataset: Any) -> None:
         raise StateError("Lightning would resume this dataset in another epoch.", _DIRECTLY)
 
 
+def count_epoch() -> None:
+    """As an epoch is named. Resumed at an epoch's last batch, Lightning begins the next without counting it.
+
+    Every later checkpoint would then pass for an epoch's end, and resume with too many batches.
+    """
+    if (loop := _loop()) and loop.restarted_mid_epoch:
+        epochs = loop.epoch_progress
+        if epochs.current.started == epochs.current.processed:
+            epochs.increment_ready()
+            epochs.increment_started()
+
+
 def _loop() -> Any:
     return caller("loops.fit_loop")
 

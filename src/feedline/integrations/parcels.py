@@ -41,7 +41,8 @@ def opened(parcel: np.ndarray, move: Move) -> Any:
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             found = super().find_class(module, name)
-            return (lambda *parts: move(_tensor(*parts))) if found is _tensor else found
+            is_tensor = found is _tensor or found is torch._tensor._rebuild_from_type_v2  # Or a subclass.
+            return (lambda *parts: move(found(*parts))) if is_tensor else found
 
     return Unpickler(io.BytesIO(stream.data), buffers=[each.data for each in apart]).load()
 

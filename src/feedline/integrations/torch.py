@@ -19,7 +19,7 @@ from feedline.core.tree import Tree
 from feedline.integrations import accelerate, cuda
 from feedline.integrations.feed import NOBODY, Feed, FeedIterator, Holder
 from feedline.integrations.gathering import Gathering
-from feedline.integrations.lightning import Fit
+from feedline.integrations.lightning import Fit, count_epoch
 from feedline.integrations.passes import Passes, Share, after
 from feedline.integrations.pipeline import Pipeline, State, has_length
 
@@ -106,12 +106,13 @@ class TorchDataset(Feed, IterableDataset):
     def distribute(
         self, rank: int | None = None, world_size: int | None = None, *, lanes: int | None = None
     ) -> "TorchDataset":
-        """This process's rows of every batch, as `Dataset.distribute` gives them, from epoch 0."""
-        return self._dataset.distribute(rank, world_size, lanes=lanes).to_torch(self._device)
+        """This process's rows of every batch, as `Dataset.distribute` gives them."""
+        feed = self._dataset.distribute(rank, world_size, lanes=lanes).to_torch(self._device)
+        return feed if lanes else self._dataset._placed(feed)  # Lanes make other batches.
 
     @public
     def to_torch(self, device: Any = None) -> "TorchDataset":
-        """The same batches on `device`, from epoch 0."""
+        """The same batches on `device`."""
         return self._dataset.to_torch(device)
 
     @property
@@ -201,6 +202,7 @@ class _Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         self._owner._named_epoch = arguments.integer("epoch", epoch)
+        count_epoch()
 
 
 def _sent(

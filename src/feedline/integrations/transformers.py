@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import transformers
 from accelerate.utils import recursively_apply
+from transformers.trainer_pt_utils import find_batch_size
 
-from feedline.core import tree
 from feedline.core.errors import ArgumentError, StateError
 from feedline.integrations.pipeline import has_length, is_sharded
 from feedline.integrations.torch import TorchDataset
@@ -153,9 +153,15 @@ class _Evaluation(_Batches):
         self.set_epoch(0)
         for batch in self.feed:
             inputs, mask = self._inputs(batch), self.feed._dataset.stage.mask_key
-            self.rows = int(batch[mask].sum()) if mask in batch else len(tree.leaves(inputs)[0])
-            # A rank with none must still take the step.
-            yield recursively_apply(lambda leaf: leaf[: max(1, self.rows)], inputs)
+            # Without a mask nothing is cut: a collator's leaves, such as patches, need not be one to a row.
+            self.rows = int(batch[mask].sum()) if mask in batch else find_batch_size(inputs)
+            yield _rows(inputs, batch[mask]) if mask in batch else inputs
+
+
+def _rows(inputs: Any, is_real: torch.Tensor) -> Any:
+    """The real ones. A rank with none must still take the step."""
+    rows = is_real if is_real.any() else slice(1)
+    return recursively_apply(lambda leaf: leaf[rows], inputs)
 
 
 def _gathered(accelerator: Any, value: Any, rows: int) -> Any:

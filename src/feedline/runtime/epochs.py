@@ -18,6 +18,7 @@ class Epochs:
         self._stage = stage
         self._next = Progress(0)
         self._latest: Progress | None = None  # None once `set` or `load` has overruled it.
+        self.is_placed = False  # By `set` or `load`, with no `iter` since.
 
     def begin(self, options: Options) -> Iterator:
         if self._stage.distributed and self._latest and not self._is_over(self._latest):
@@ -35,6 +36,7 @@ class Epochs:
         epoch = arguments.integer("epoch", epoch)
         # A training loop calls `set_epoch` after loading a state, and must not lose its place by that.
         self._next, self._latest = self._next if self._next.epoch == epoch else self._next.of(epoch), None
+        self.is_placed = True
 
     def save(self) -> dict[str, Any]:
         return state.save(
@@ -43,9 +45,11 @@ class Epochs:
 
     def load(self, saved: Any, strict: bool) -> None:
         self._next, self._latest = state.load(self._stage, saved, strict=strict), None
+        self.is_placed = True
 
     def _follow(self, progress: Progress) -> None:
         self._latest, self._next = progress, progress.of(progress.epoch + 1)
+        self.is_placed = False
 
     def _is_over(self, progress: Progress) -> bool:
         """A loop that knows the length takes that many elements, and never sees the end."""
