@@ -8,8 +8,8 @@ RECORDS, SHARDS, BATCH = 50_000, 8, 128
 
 
 def write(folder):
+    import tensorflow as tf
     from array_record.python.array_record_module import ArrayRecordWriter
-    from tfrecord.example_pb2 import Example
 
     rng = np.random.default_rng(0)
     for shard in range(SHARDS):
@@ -17,7 +17,7 @@ def write(folder):
             str(folder / f"train.array_record-{shard:05}-of-{SHARDS:05}"), "group_size:1"
         )
         for number in range(shard, RECORDS, SHARDS):
-            features = (example := Example()).features.feature
+            features = (example := tf.train.Example()).features.feature
             features["image"].bytes_list.value.append(rng.bytes(3072))
             features["label"].int64_list.value.append(number % 10)
             writer.write(example.SerializeToString())

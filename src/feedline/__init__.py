@@ -17,29 +17,21 @@ from feedline.core.errors import (
 from feedline.core.merge import merge_specs
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec
-from feedline.dataset.arrays import read_binary, read_npy, read_tokens
 from feedline.dataset.channel import QueueClosed, QueueTimeout
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.folder import read_image_folder
-from feedline.dataset.pytorch import from_torch
 from feedline.dataset.queue import Queue
-from feedline.dataset.reading import read
-from feedline.dataset.records import read_array_record
-from feedline.dataset.samples import read_mds, read_webdataset
-from feedline.dataset.sources import (
-    from_arrays,
-    from_generator,
-    from_sequence,
-    mix,
-    range,
-    read_records,
-    read_tfrecords,
-    zip,
-)
+from feedline.dataset.sources.arrays import read_binary, read_npy, read_tokens
+from feedline.dataset.sources.basic import from_arrays, from_generator, from_sequence, mix, range, zip
+from feedline.dataset.sources.folder import read_image_folder
+from feedline.dataset.sources.pytorch import from_torch
+from feedline.dataset.sources.reading import read
+from feedline.dataset.sources.records import read_array_record
+from feedline.dataset.sources.samples import read_mds, read_webdataset
+from feedline.dataset.sources.tables import from_arrow, read_arrow, read_parquet
+from feedline.dataset.sources.texts import read_csv, read_jsonl, read_text
+from feedline.dataset.sources.tfds import read_tfds
+from feedline.dataset.sources.tfrecords import read_records, read_tfrecords
 from feedline.dataset.stages.generated import Context
-from feedline.dataset.tables import from_arrow, read_arrow, read_parquet
-from feedline.dataset.texts import read_csv, read_jsonl, read_text
-from feedline.dataset.tfds import read_tfds
 from feedline.dataset.writing import write_tfrecords
 from feedline.formats.feature import Feature
 from feedline.formats.format import Block, Format

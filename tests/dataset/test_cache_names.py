@@ -11,7 +11,7 @@ import textwrap
 import pytest
 
 import feedline as fl
-from feedline.core.digest import digest
+from feedline.core.functions.digest import digest
 
 
 def scale(x, by):

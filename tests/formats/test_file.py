@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import feedline as fl
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from tests.formats.records.support import flipped
 
 pytestmark = pytest.mark.usefixtures("cache")

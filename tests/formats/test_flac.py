@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats import flac
+from feedline.formats.audio import flac
 
 soundfile = pytest.importorskip("soundfile")
 

@@ -16,8 +16,8 @@ import feedline as fl
 from feedline.core.chunk import Chunk
 from feedline.core.failures import Partial, attempt
 from feedline.dataset.stages.files import Files
-from feedline.formats import pieces as pieces_module
-from feedline.formats.source import Source
+from feedline.formats.reading import pieces as pieces_module
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.format import Examples
 from feedline.formats.tfrecord.records import scan
 from feedline.formats.tfrecord.schema import Schema

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats import audio
+from feedline.formats.audio import sound as audio
 from tests.ops.mapping import mapped, spec_of
 
 soundfile, soxr = pytest.importorskip("soundfile"), pytest.importorskip("soxr")

@@ -15,7 +15,7 @@ from feedline.cli.layout import Layout
 from feedline.core.errors import FeedlineError
 from feedline.core.spec import Spec
 from feedline.core.text import counted
-from feedline.formats.audio import Sound
+from feedline.formats.audio.sound import Sound
 from feedline.formats.tfrecord.tensor_proto import describe
 
 _IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")

@@ -20,7 +20,7 @@ from feedline.cli.request import Request, reading
 from feedline.cli.terminal import FAINT, GOOD, NAME, SPEC, WrongCall, say
 from feedline.core import tree
 from feedline.core.text import counted
-from feedline.dataset.reading import call_by_name
+from feedline.dataset.sources.reading import call_by_name
 from feedline.formats.tfrecord import sidecar
 from feedline.formats.tfrecord.layout import Layout
 from feedline.formats.tfrecord.records import frame

@@ -13,7 +13,7 @@ from feedline.core.chunk import Chunk
 from feedline.core.column import Column
 from feedline.core.errors import DataError
 from feedline.core.ragged import to_values
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.example.survey import Survey
 from feedline.formats.tfrecord.format import Payloads
 from feedline.formats.tfrecord.records.framing import OVERHEAD

@@ -19,7 +19,7 @@ from feedline.cli.calls import OF_RECORDS, Call, TfdsCall
 from feedline.cli.terminal import WrongCall
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.text import listing
-from feedline.dataset.reading import call_by_name, call_for
+from feedline.dataset.sources.reading import call_by_name, call_for
 from feedline.formats.images.folder import SUFFIXES
 from feedline.formats.tfds.info import Folder, splits_of
 from feedline.formats.tfrecord.format import Payloads

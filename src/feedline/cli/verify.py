@@ -14,7 +14,7 @@ from feedline.core.chunk import Chunk
 from feedline.core.column import entries
 from feedline.core.errors import DataError
 from feedline.core.text import counted
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord import sidecar
 from feedline.storage.stores import is_url
 

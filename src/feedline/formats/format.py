@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.core.digest import digest
 from feedline.core.errors import DataError
+from feedline.core.functions.digest import digest
 from feedline.core.tree import Tree
 from feedline.formats.feature import Feature
 from feedline.storage.file import File

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from feedline.core import tree
-from feedline.core.digest import digest
 from feedline.core.errors import ArgumentError, FeedlineError, ShapeError, TraceError, public
+from feedline.core.functions.digest import digest
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec
 from feedline.core.text import did_you_mean, listing

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline.core.errors import TraceError
-from feedline.core.installed import is_installed
+from feedline.core.functions.installed import is_installed
 from feedline.core.origin import Origin, in_library
 
 T = TypeVar("T")

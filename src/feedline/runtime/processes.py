@@ -19,7 +19,7 @@ from typing import Any
 
 from feedline.core import buffers
 from feedline.core.errors import DataError
-from feedline.core.watching import Reads
+from feedline.core.functions.watching import Reads
 from feedline.runtime.forking import Fork
 from feedline.runtime.pool import Stopped
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from feedline.core import tree
 from feedline.core.errors import AccessError, ArgumentError
+from feedline.core.functions.watching import Reads
 from feedline.core.keys import key_of
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec
 from feedline.core.tree import Tree
-from feedline.core.watching import Reads
 from feedline.runtime import arranging, failing
 from feedline.runtime.demand import Access, Demand
 from feedline.runtime.parts import Part, Work

@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.core.failures import attempt
 from feedline.core.ragged import to_values
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.format import open_records
 
 

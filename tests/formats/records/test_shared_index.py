@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import feedline as fl
-from feedline.formats import index
+from feedline.formats.reading import index
 from feedline.formats.tfrecord.records import walk
 from tests.formats.records.support import cached
 

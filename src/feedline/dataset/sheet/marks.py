@@ -90,11 +90,9 @@ def _found(leaves: Tree, specs: list[Spec]) -> Iterator[tuple[int, Marks]]:
             fit = [leaf for leaf in held if specs[leaf].rank >= 2 and specs[leaf].dtype.kind in "biuf"]
             return [leaf for leaf in fit if not widths or specs[leaf].shape[-1] in widths]
 
-        masks, boxes, points = (
-            numbers((), "masks", "mask"),
-            numbers((4,), "boxes"),
-            numbers((2, 3), "keypoints"),
-        )
+        masks = numbers((), "masks", "mask")
+        boxes = numbers((4,), "boxes")
+        points = numbers((2, 3), "keypoints")
         labels = tree.leaves(parts["labels"]) if boxes and "labels" in parts else []
         outer = specs[image].rank - 3
         masks = [leaf for leaf in masks if isinstance(leaves, Scene) or specs[leaf].rank >= outer + 2]

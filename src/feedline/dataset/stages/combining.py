@@ -10,10 +10,10 @@ import numpy as np
 
 from feedline.core import tree
 from feedline.core.chunk import Chunk
-from feedline.core.digest import digest
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ArgumentError, ShapeError
 from feedline.core.failures import survivors
+from feedline.core.functions.digest import digest
 from feedline.core.merge import either
 from feedline.core.tree import Tree
 from feedline.runtime.demand import Demand

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core import tree
 from feedline.core.keys import key_of
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.runtime.arranging import dealt
 from feedline.runtime.demand import Demand
 from feedline.runtime.order import permutation

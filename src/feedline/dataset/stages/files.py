@@ -12,9 +12,9 @@ from feedline.core.text import counted
 from feedline.dataset.stages.dealing import Deal, Unit
 from feedline.dataset.stages.interleaving import in_turn
 from feedline.dataset.stages.sources import Load, Source, loading
-from feedline.formats.holding import Budget
-from feedline.formats.pieces import Piece, Pieces
-from feedline.formats.source import Source as FileSet
+from feedline.formats.reading.holding import Budget
+from feedline.formats.reading.pieces import Piece, Pieces
+from feedline.formats.reading.source import Source as FileSet
 from feedline.runtime.arranging import Span
 from feedline.runtime.demand import Access, Demand
 from feedline.runtime.failing import failing, tried

@@ -10,8 +10,8 @@ import numpy as np
 
 from feedline.core.errors import DataError
 from feedline.dataset.stages.dealing import Deal, Unit
-from feedline.formats.ahead import ReadAhead
-from feedline.formats.pieces import Piece, Pieces
+from feedline.formats.reading.ahead import ReadAhead
+from feedline.formats.reading.pieces import Piece, Pieces
 from feedline.runtime.demand import Demand
 from feedline.runtime.parts import Part
 from feedline.runtime.readers import Cursors, Restart, Segment
@@ -77,10 +77,8 @@ def in_turn(
                 raise
             if not ready:
                 return
-            rounds, places = (
-                min(len(head.rows) for _, head in ready),
-                [h._replace(part=None) for _, h in ready],
-            )
+            rounds = min(len(head.rows) for _, head in ready)
+            places = [h._replace(part=None) for _, h in ready]
             restart = functools.partial(_restart, name, row, following, places)
             yield Segment(row, _alternating([head for _, head in ready], rounds), restart)
             row += rounds * len(ready)

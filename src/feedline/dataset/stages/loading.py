@@ -15,11 +15,11 @@ from feedline.core import buffers
 from feedline.core.chunk import Chunk
 from feedline.core.column import RaggedColumn
 from feedline.core.errors import DataError
-from feedline.core.generators import Generators
+from feedline.core.functions.generators import Generators
+from feedline.core.functions.watching import Reads
 from feedline.core.keys import key_of
 from feedline.core.origin import Origin
 from feedline.core.spec import as_specs
-from feedline.core.watching import Reads
 from feedline.dataset.stages.python import call_user, pickled
 from feedline.dataset.stages.rowwise import RowWise
 from feedline.integrations import parcels

@@ -13,10 +13,10 @@ import numpy as np
 from feedline.core import arguments, tree
 from feedline.core.chunk import Chunk, Places
 from feedline.core.column import DenseColumn
-from feedline.core.digest import digest
 from feedline.core.elements import observed_spec, to_elements
 from feedline.core.errors import ArgumentError, ShapeError
-from feedline.core.generators import undisturbed
+from feedline.core.functions.digest import digest
+from feedline.core.functions.generators import undisturbed
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree

@@ -14,12 +14,12 @@ from feedline.core.chunk import Chunk
 from feedline.core.elements import OBSERVED, observed_spec, snapshot, to_columns
 from feedline.core.errors import ArgumentError, DataError, ShapeError
 from feedline.core.failures import Failures, attempt, survivors
-from feedline.core.generators import Generators, chosen_seeds, undisturbed
+from feedline.core.functions.generators import Generators, chosen_seeds, undisturbed
+from feedline.core.functions.watching import Reads
 from feedline.core.keys import key_of
 from feedline.core.origin import Origin
 from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree
-from feedline.core.watching import Reads
 from feedline.dataset.stages.rowwise import RowWise
 from feedline.graph.function import check_callable
 from feedline.runtime.demand import Demand

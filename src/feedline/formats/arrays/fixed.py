@@ -16,7 +16,7 @@ from feedline.core.text import counted
 from feedline.core.values import as_value, rows_column
 from feedline.formats.format import Block, Columns, Format
 from feedline.formats.memo import Memo
-from feedline.formats.table import block_size
+from feedline.formats.reading.table import block_size
 from feedline.storage.file import File
 
 PIECE = 2 << 20

@@ -14,7 +14,7 @@ from feedline.formats.arrow.gathering import Rows
 from feedline.formats.arrow.kinds import nodes
 from feedline.formats.arrow.schema import Schema, is_asked, kind_of
 from feedline.formats.arrow.values import gaps
-from feedline.formats.columns import Wanted
+from feedline.formats.reading.columns import Wanted
 from feedline.formats.selection import Selection
 
 

@@ -14,9 +14,9 @@ from feedline.core.memory import read_only
 from feedline.core.spec import Spec
 from feedline.core.values import empty_column
 from feedline.formats.arrow.kinds import Path, dtype_of, is_list, is_text, is_time, is_view, nodes, stored
-from feedline.formats.columns import Foreign
 from feedline.formats.fitting import cast, filled, shaped
 from feedline.formats.grouping import blaming_owner
+from feedline.formats.reading.columns import Foreign
 from feedline.formats.selection import Leaf
 
 

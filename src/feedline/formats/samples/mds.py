@@ -97,10 +97,8 @@ class WholeMds(Members):
         return dict(sorted(found.items()))
 
     def _columns(self, file: File, rows: RaggedColumn, names: Sequence[str]) -> dict[str, Column]:
-        numbers, strings = (
-            np.arange(rows.rows)[:, None],
-            _split(rows, self.shards[file.path], self.stored(names)),
-        )
+        numbers = np.arange(rows.rows)[:, None]
+        strings = _split(rows, self.shards[file.path], self.stored(names))
         return {member: DenseColumn(numbers, each) for member, each in strings.items()}
 
     def _rows(self, file: File, first: int, count: int, step: int, verify: bool) -> Iterator[RaggedColumn]:

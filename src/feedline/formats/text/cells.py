@@ -14,7 +14,7 @@ from feedline.core.errors import GuardError
 from feedline.core.spec import Spec
 from feedline.formats.arrow.kinds import Kind, refused
 from feedline.formats.arrow.values import Values
-from feedline.formats.columns import Foreign
+from feedline.formats.reading.columns import Foreign
 from feedline.formats.selection import Leaf
 from feedline.formats.text.content import shown
 

@@ -86,10 +86,8 @@ class Leaf:
             self._expect(
                 totals(each.values.clip(max=1 << 32), each.sizes) == inner, "its lengths do not add up"
             )
-        lengths, owners = (
-            [in_record[0], *(each.values for each in stored)],
-            [np.ones_like(counts), *in_record],
-        )
+        lengths = [in_record[0], *(each.values for each in stored)]
+        owners = [np.ones_like(counts), *in_record]
         for wanted, found, owned in zip(self.sequences or (1,), lengths, owners, strict=False):
             if isinstance(wanted, int):
                 self._expect(totals(found != wanted, owned) == 0, "this record has another number of them")

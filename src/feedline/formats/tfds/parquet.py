@@ -7,9 +7,9 @@ from typing import Self
 from feedline.core.column import entries
 from feedline.core.spec import Spec
 from feedline.formats.arrow.parquet import Parquet
-from feedline.formats.columns import Wanted
 from feedline.formats.feature import Feature
 from feedline.formats.format import Block, Columns
+from feedline.formats.reading.columns import Wanted
 from feedline.formats.selection import Leaf
 from feedline.formats.tfrecord.format import Enclosing
 from feedline.formats.tfrecord.records.payloads import checked

@@ -12,10 +12,10 @@ from feedline.core.chunk import Chunk
 from feedline.core.column import nest
 from feedline.core.errors import DataError
 from feedline.formats.format import Block, Columns, Format
-from feedline.formats.index import Index
-from feedline.formats.reader import Gathering
-from feedline.formats.source import Source
-from feedline.formats.table import Table
+from feedline.formats.reading.index import Index
+from feedline.formats.reading.reader import Gathering
+from feedline.formats.reading.source import Source
+from feedline.formats.reading.table import Table
 from feedline.formats.tfrecord.records import MAX_DECOMPRESSED_BYTES, MAX_RECORD_BYTES, sniff, walk
 from feedline.formats.tfrecord.records.access import RandomAccess
 from feedline.formats.tfrecord.records.framing import LONGEST

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord import sidecar
 from feedline.formats.tfrecord.example.survey import Survey
 from feedline.formats.tfrecord.records.framing import OVERHEAD

@@ -18,7 +18,7 @@ from feedline.core.spec import VARIES, Spec
 from feedline.core.storage import replacing
 from feedline.core.text import printable
 from feedline.formats.feature import attributed
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.layout import Layout
 from feedline.formats.tfrecord.schema import Schema
 from feedline.storage import faults

@@ -12,7 +12,7 @@ from feedline.core.dim import Dim
 from feedline.core.errors import DataError, GuardError, ShapeError
 from feedline.core.failures import Failures, Partial
 from feedline.core.spec import Spec
-from feedline.formats.audio import MOST_VALUES, Sound, library
+from feedline.formats.audio.sound import MOST_VALUES, Sound, library
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, as_size
@@ -60,10 +60,8 @@ def resample(wave: Any, rate: Any, new_rate: Any) -> Any:
     It gives `samples * new_rate / rate` samples, rounded half up, as `float32`.
     """
     library("soxr")
-    wave, rates = (
-        as_wave(wave, "resample", (1, 2)),
-        [as_size(rate, "rate", 1), as_size(new_rate, "new_rate", 1)],
-    )
+    wave = as_wave(wave, "resample", (1, 2))
+    rates = [as_size(rate, "rate", 1), as_size(new_rate, "new_rate", 1)]
     return apply(Resample(), wave, *rates, as_size(_new_length(wave.shape[0], *map(as_dim, rates))))
 
 

@@ -45,10 +45,8 @@ class InUnits(Op):
         owners = np.arange(column.rows).repeat(column.sizes // 4)
         if self.box_format == "rel_yxyx":
             wrong = (boxes > 2).any(axis=1)
-            problem, advice = (
-                "fractions",
-                "Give the format that the boxes have: Scene(..., box_format='xyxy')",
-            )
+            problem = "fractions"
+            advice = "Give the format that the boxes have: Scene(..., box_format='xyxy')"
         else:  # All of an element's boxes are in the first pixel, and no crop has left this one there.
             with np.errstate(invalid="ignore"):
                 first, last = corners_of(boxes, self.box_format, np.ones(2))

@@ -12,7 +12,7 @@ from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, DataError, GuardError, ShapeError
 from feedline.core.failures import Failures, Partial, survivors
 from feedline.core.spec import Spec
-from feedline.formats import video
+from feedline.formats.video import frames as video
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import as_dim, as_size

@@ -108,11 +108,9 @@ class Window(Op):
                 for number in (*step.numbers, 0, 0, 0)[:3]:
                     code += inputs[number.index] if isinstance(number, Ref) else (0, number)
         plan = np.empty(len(code) + (len(axes) * STATE_BYTES + SCRATCH_BYTES + 64) // 8, np.int64)
-        address, table, fill = (
-            plan.ctypes.data,
-            0,
-            inputs[self.fill.index] if self.fill else (_ZEROS.ctypes.data, 0),
-        )
+        address = plan.ctypes.data
+        table = 0
+        fill = inputs[self.fill.index] if self.fill else (_ZEROS.ctypes.data, 0)
         if self.table is not None:
             layout, byte = self._lookup
             numbers += layout, byte
@@ -166,11 +164,9 @@ class Window(Op):
             size, first, pace = values.shape[at] if at else 1, 0, 1 if at else 0
             for step in axis.steps:
                 if step.numbers:
-                    first, size, pace = (
-                        first + step.numbers[0] * pace,
-                        step.numbers[1],
-                        pace * step.numbers[2],
-                    )
+                    first = first + step.numbers[0] * pace
+                    size = step.numbers[1]
+                    pace = pace * step.numbers[2]
                 else:
                     first = 0
             corner[at] += first

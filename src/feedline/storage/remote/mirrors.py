@@ -35,10 +35,8 @@ class Answer(NamedTuple):
     @classmethod
     def of(cls, status: int, headers: Mapping[str, str], url: str, asked: int) -> "Answer":
         span = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)", headers.get("Content-Range", ""))
-        is_part, is_encoded = (
-            status in (206, 416),
-            headers.get("Content-Encoding", "") not in ("", "identity"),
-        )
+        is_part = status in (206, 416)
+        is_encoded = headers.get("Content-Encoding", "") not in ("", "identity")
         size = (
             (span[2] if span else "0" * (status == 416 and not asked))
             if is_part

@@ -36,10 +36,8 @@ class RemoteStore:
         try:
             return self.connect()
         except ImportError as error:
-            why, advice = (
-                faults.reason(error),
-                self.driver and f"Install its driver: pip install {self.driver}",
-            )
+            why = faults.reason(error)
+            advice = self.driver and f"Install its driver: pip install {self.driver}"
         except (ValueError, TypeError) as error:
             why, advice = faults.reason(error), ""
         why = urls.scrubbed(why, self.url, self.options)

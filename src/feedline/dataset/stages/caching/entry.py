@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from feedline.core import stamps
 from feedline.core.errors import ArgumentError
-from feedline.core.stamps import Notes
+from feedline.core.functions import stamps
+from feedline.core.functions.stamps import Notes
 from feedline.core.storage import replacing
 from feedline.formats.recording import VERSION
 from feedline.storage.cache import digest

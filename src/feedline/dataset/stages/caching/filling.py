@@ -8,10 +8,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from feedline.core import tree
-from feedline.core.digest import Survey
 from feedline.core.errors import UnavailableError
+from feedline.core.functions.digest import Survey
+from feedline.core.functions.watching import Journal
 from feedline.core.progress import waiting
-from feedline.core.watching import Journal
 from feedline.dataset.stages.caching.cutting import Cut
 from feedline.dataset.stages.caching.entry import Entry
 from feedline.dataset.stages.caching.kept import Recorder, computed, tasks

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from feedline.core import tree
-from feedline.core.digest import Survey, survey
 from feedline.core.errors import ArgumentError
+from feedline.core.functions.digest import Survey, survey
 from feedline.core.progress import waiting
 from feedline.core.text import printable
 from feedline.dataset.stages.caching.entry import Declared, Entry

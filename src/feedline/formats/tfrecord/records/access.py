@@ -11,8 +11,8 @@ from feedline.core import buffers
 from feedline.core.chunk import Chunk, Places
 from feedline.core.column import DenseColumn, RaggedColumn
 from feedline.core.errors import DataError, UnavailableError
-from feedline.formats.index import Index
-from feedline.formats.table import MARK, ends
+from feedline.formats.reading.index import Index
+from feedline.formats.reading.table import MARK, ends
 from feedline.formats.tfrecord.records import damage, walk
 from feedline.formats.tfrecord.records.framing import OVERHEAD, is_whole
 from feedline.formats.tfrecord.records.gather import FILE, GROUP, gather, locate

@@ -7,7 +7,7 @@ import numpy as np
 from feedline.core.kernel import inline_kernel, kernel
 from feedline.core.memory import address_of, copy_bytes, prefetch
 from feedline.core.simd import read_uint32
-from feedline.formats.table import MARK, MARK_BITS
+from feedline.formats.reading.table import MARK, MARK_BITS
 from feedline.formats.tfrecord.records.crc import crc_fetching, masked
 from feedline.formats.tfrecord.records.framing import HEADER, OVERHEAD, length_at
 from feedline.formats.tfrecord.records.handles import DESCRIPTOR, MAPPING, PATH, SIZE

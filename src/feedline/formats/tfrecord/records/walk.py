@@ -10,7 +10,7 @@ from feedline.core.kernel import kernel
 from feedline.core.memory import address_of
 from feedline.core.simd import read_uint32
 from feedline.formats.format import Block
-from feedline.formats.table import MARK, MARK_BITS, NO_ENTRIES, Table
+from feedline.formats.reading.table import MARK, MARK_BITS, NO_ENTRIES, Table
 from feedline.formats.tfrecord.records.framing import HEADER, OVERHEAD, length_at
 from feedline.formats.tfrecord.records.scan import scan
 from feedline.storage import faults, libc

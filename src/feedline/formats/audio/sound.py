@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import DataError, FeedlineError
-from feedline.formats import flac
+from feedline.formats.audio import flac
 
 MOST_VALUES = 1 << 30  # 4 GB: 18 hours at 16 kHz, or 3 in stereo at 48 kHz.
 

@@ -11,8 +11,8 @@ from feedline.core.chunk import Chunk, Places
 from feedline.core.errors import DataError
 from feedline.core.failures import attempt
 from feedline.formats.format import Block, Columns
-from feedline.formats.reader import Reader
-from feedline.formats.table import Table
+from feedline.formats.reading.reader import Reader
+from feedline.formats.reading.table import Table
 from feedline.storage import faults
 from feedline.storage.file import File
 

@@ -7,8 +7,8 @@ from typing import Any
 from feedline.core import arguments
 from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.reading import Features, Options, dataset_of, opens
-from feedline.dataset.tables import text_columns
+from feedline.dataset.sources.reading import Features, Options, dataset_of, opens
+from feedline.dataset.sources.tables import text_columns
 from feedline.formats.text import CSV, JSON, TEXT
 
 

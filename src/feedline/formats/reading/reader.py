@@ -14,16 +14,16 @@ from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError, FeedlineError
 from feedline.core.failures import Partial, survivors
 from feedline.core.spec import Spec
-from feedline.formats.columns import Wanted
 from feedline.formats.format import Block, Columns, Format, offers, part_of
+from feedline.formats.reading.columns import Wanted
+from feedline.formats.reading.table import Damage, Table
 from feedline.formats.selection import Leaf, Selection
-from feedline.formats.table import Damage, Table
 from feedline.storage import faults
 from feedline.storage.file import File
 from feedline.storage.threads import Stopped
 
 if TYPE_CHECKING:
-    from feedline.formats.index import Index
+    from feedline.formats.reading.index import Index
 
 _FILES_TRIED = 8  # For a spec, if the first are damaged.
 
@@ -79,11 +79,9 @@ class Reader:
     def decoder(self, leaves: Collection[int]) -> Callable[[Chunk], Chunk]:
         if not offers(self.format, "decoder"):
             return lambda raw: raw.keeping(leaves)
-        decode, stored, wanted = (
-            self.format.decoder(self.names(leaves)),
-            self.stored(leaves),
-            self.wanted(leaves),
-        )
+        decode = self.format.decoder(self.names(leaves))
+        stored = self.stored(leaves)
+        wanted = self.wanted(leaves)
 
         def decoded(raw: Chunk) -> Chunk:
             try:

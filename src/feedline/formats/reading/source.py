@@ -13,11 +13,11 @@ from feedline.core import arguments
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, DataError
 from feedline.formats.format import Block, offers, part_of
-from feedline.formats.holding import Budget, Held
-from feedline.formats.index import Index
-from feedline.formats.pieces import FileReader, Pieces, between
-from feedline.formats.reader import Gathering, Reader
-from feedline.formats.taking import Rows, Take, refusing_damage
+from feedline.formats.reading.holding import Budget, Held
+from feedline.formats.reading.index import Index
+from feedline.formats.reading.pieces import FileReader, Pieces, between
+from feedline.formats.reading.reader import Gathering, Reader
+from feedline.formats.reading.taking import Rows, Take, refusing_damage
 from feedline.storage import eviction, faults, urls
 from feedline.storage.file import File
 from feedline.storage.paths import resolve

@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterable
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-from feedline.core.stamps import Notes, is_input, stamp
+from feedline.core.functions.stamps import Notes, is_input, stamp
 
 T = TypeVar("T")
 

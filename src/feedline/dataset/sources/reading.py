@@ -8,10 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 from feedline.core.errors import ArgumentError, DataError, public
 from feedline.core.text import listing
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.sources import read_tfrecords
+from feedline.dataset.sources.tfrecords import read_tfrecords
 from feedline.dataset.stages.files import Files
 from feedline.formats.format import has_suffix
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.format import Payloads
 from feedline.storage.paths import is_companion, resolve
 

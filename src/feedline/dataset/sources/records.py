@@ -4,10 +4,10 @@ from typing import Any
 
 from feedline.core.errors import public
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.reading import Features, Options, opens
+from feedline.dataset.sources.reading import Features, Options, opens
 from feedline.dataset.stages.files import Files
 from feedline.formats.array_record.format import ArrayRecord
-from feedline.formats.source import Source
+from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.format import with_schema
 from feedline.formats.tfrecord.inference import schema_for
 

@@ -10,8 +10,8 @@ from feedline.core.errors import ArgumentError, DataError, public
 from feedline.core.text import counted, listing
 from feedline.core.tree import Tree
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.records import read_array_record, read_parquet_examples
-from feedline.dataset.sources import read_tfrecords
+from feedline.dataset.sources.records import read_array_record, read_parquet_examples
+from feedline.dataset.sources.tfrecords import read_tfrecords
 from feedline.dataset.stages.sources import Source
 from feedline.formats.grouping import known_sizes
 from feedline.formats.tfds.features import class_names, features_of

@@ -31,7 +31,7 @@ import numpy as np
 
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError
-from feedline.core.installed import is_installed
+from feedline.core.functions.installed import is_installed
 from feedline.core.origin import Origin
 
 _ENVIRONMENT = {"environ", "environb", "getenv", "getenvb", "expandvars"}

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
-from feedline.formats.pieces import Piece, Pieces
+from feedline.formats.reading.pieces import Piece, Pieces
 from feedline.storage.threads import ALLOWANCE, Stopped
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from feedline.core import arguments
 from feedline.core.errors import ArgumentError, public
 from feedline.core.spec import as_dtype
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.reading import Features, Options, dataset_of, opens
+from feedline.dataset.sources.reading import Features, Options, dataset_of, opens
 from feedline.formats.arrays.fixed import Binary, record_type
 from feedline.formats.arrays.npy import Npy
 from feedline.formats.arrays.tokens import Documents, Windows

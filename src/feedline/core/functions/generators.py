@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.core.installed import is_installed
+from feedline.core.functions.installed import is_installed
 
 T = TypeVar("T")
 

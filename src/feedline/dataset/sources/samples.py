@@ -6,7 +6,7 @@ from typing import Any
 
 from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.reading import Features, Options, dataset_of, opens
+from feedline.dataset.sources.reading import Features, Options, dataset_of, opens
 from feedline.formats.samples.mds import format_for
 from feedline.formats.samples.mds_index import shards_of
 from feedline.formats.samples.webdataset import WebDataset

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from posix import stat as _status  # `os.stat` may be wrapped, by `core.watching`.
 from typing import TypeAlias
 
-from feedline.core.installed import is_installed
+from feedline.core.functions.installed import is_installed
 from feedline.core.storage import cache_root
 
 # By path, as it was written: a relative one is sought anew from wherever the program runs. That of a listing

@@ -12,23 +12,23 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Places
 from feedline.core.column import Column
-from feedline.core.digest import digest
 from feedline.core.errors import ArgumentError, DataError, GuardError, UnavailableError
+from feedline.core.functions.digest import digest
 from feedline.core.progress import waiting
 from feedline.core.storage import cache_root
-from feedline.formats.ahead import ReadAhead
-from feedline.formats.columns import Wanted
 from feedline.formats.format import Block
-from feedline.formats.pieces import Piece, Pieces
-from feedline.formats.piling import Pile
-from feedline.formats.table import Damage
-from feedline.formats.taking import in_groups, no_rows
+from feedline.formats.reading.ahead import ReadAhead
+from feedline.formats.reading.columns import Wanted
+from feedline.formats.reading.pieces import Piece, Pieces
+from feedline.formats.reading.piling import Pile
+from feedline.formats.reading.table import Damage
+from feedline.formats.reading.taking import in_groups, no_rows
 from feedline.storage import eviction, faults
 from feedline.storage.cache import Lease, locked
 from feedline.storage.threads import NEVER, ProcessLock
 
 if TYPE_CHECKING:
-    from feedline.formats.source import Source
+    from feedline.formats.reading.source import Source
 
 FOLDER = "decoded-v1"
 _AHEAD = 3  # Blocks that are decoded beside the one whose turn it is.

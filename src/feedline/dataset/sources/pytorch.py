@@ -5,7 +5,7 @@ from typing import Any
 
 from feedline.core import arguments
 from feedline.core.errors import ArgumentError, public
-from feedline.dataset import sources
+from feedline.dataset.sources import basic
 
 
 @public
@@ -37,7 +37,7 @@ def from_torch(
     """
     from torch.utils.data import IterableDataset
 
-    from feedline.dataset.loader import Loader
+    from feedline.dataset.sources.loader import Loader
     from feedline.dataset.stages.loading import collated
 
     if isinstance(dataset, IterableDataset) or not all(
@@ -50,7 +50,7 @@ def from_torch(
     if not (collate_fn is None or callable(collate_fn)):
         raise ArgumentError(f"collate_fn must be a function, not {collate_fn!r}.")
     size, seed = arguments.integer("batch_size", batch_size, 1), arguments.integer("seed", seed)
-    indices = sources.range(len(dataset))
+    indices = basic.range(len(dataset))
     if arguments.flag("shuffle", shuffle):
         indices = indices.shuffle(seed=seed)
     is_whole = arguments.flag("drop_last", drop_last) or len(dataset) % size == 0

@@ -8,7 +8,7 @@ from feedline.core import arguments
 from feedline.core.chunk import Chunk
 from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.reading import Features, Options, dataset_of, opens
+from feedline.dataset.sources.reading import Features, Options, dataset_of, opens
 from feedline.dataset.stages.sources import Load, Source
 from feedline.formats.arrow import IPC, PARQUET
 from feedline.runtime.demand import Demand

@@ -17,8 +17,8 @@ from feedline.core.errors import ArgumentError, DataError
 from feedline.core.progress import waiting
 from feedline.core.storage import remove_abandoned
 from feedline.formats.format import part_of
-from feedline.formats.reader import Reader
-from feedline.formats.table import NO_ENTRIES, Damage, Table, refuse_hidden
+from feedline.formats.reading.reader import Reader
+from feedline.formats.reading.table import NO_ENTRIES, Damage, Table, refuse_hidden
 from feedline.storage import indexes
 from feedline.storage.cache import crc32, digest, locked
 from feedline.storage.file import File

@@ -11,11 +11,11 @@ from feedline.core.chunk import Chunk, Places
 from feedline.core.errors import ChangedError, DataError
 from feedline.core.failures import Partial
 from feedline.core.progress import waiting
-from feedline.formats.columns import Wanted
 from feedline.formats.format import offers
-from feedline.formats.index import Index, Joined
-from feedline.formats.reader import Reader
-from feedline.formats.table import ends
+from feedline.formats.reading.columns import Wanted
+from feedline.formats.reading.index import Index, Joined
+from feedline.formats.reading.reader import Reader
+from feedline.formats.reading.table import ends
 from feedline.storage import faults
 from feedline.storage.file import File
 from feedline.storage.threads import side_by_side

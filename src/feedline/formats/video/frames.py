@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import DataError, FeedlineError
-from feedline.formats.containers import is_whole
 from feedline.formats.images.files import MAX_PIXELS
+from feedline.formats.video.containers import is_whole
 
 # Formats that hold all their data. Playlists and scripts, which name other files and URLs, are left out.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,nut,ivf,gif,h264,hevc,yuv4mpegpipe"

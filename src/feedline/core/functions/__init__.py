@@ -1,0 +1,1 @@
+"""What the user's functions depend on: their code, their files and their random generators."""
