@@ -304,6 +304,7 @@ def test_a_mix_of_many_sources_runs_each_to_its_end():
     assert all((found[found // 1000 == n] % 1000).tolist() == list(range(n + 1)) for n in range(200))
 
 
+@pytest.mark.slow
 def test_a_buffer_after_a_filter_holds_its_own_rows_alone(tmp_path):
     """Each row that is kept was read together with 19 that are not."""
     files = fl.write_tfrecords(tmp_path / "a", ({"blob": bytes(25_000), "n": n} for n in range(1000)))

@@ -287,7 +287,9 @@ def first_pass(ds, lanes, most):
     return [[n for n in ids(then.distribute(lane, lanes, lanes=lanes), 1) if n >= 0] for lane in range(lanes)]
 
 
-@pytest.mark.parametrize(("files", "block"), [(1, 1000), (3, 20), (35, 7)])
+@pytest.mark.parametrize(
+    ("files", "block"), [(1, 1000), (3, 20), pytest.param(35, 7, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("then", [lambda ds: ds, lambda ds: ds.take(450).split(0.5, 0.5)[1].shuffle(20)])
 def test_lanes_share_no_record_and_leave_none_out(tmp_path, files, block, then):
     ds = then(numbers(tmp_path, 500, files, block)[0])

@@ -196,3 +196,27 @@ print(sys.getswitchinterval() == 0.005, not caught >> signal.SIGBUS - 1 & 1)
         subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
         == [str(bool(kept))] * 2
     )
+
+
+def test_tasks_grow_when_each_has_a_large_cost_of_its_own(tmp_path):
+    class Costly(fl.Format):
+        suffixes, takes = (".bin",), 0
+
+        def spec(self, file):
+            return {"n": "int64[]"}
+
+        def blocks(self, file):
+            return [fl.Block(2000, 1)]
+
+        def read(self, file, block, names):
+            return {"n": np.arange(2000)}
+
+        def take(self, file, rows, names):
+            Costly.takes, start = Costly.takes + 1, time.thread_time()
+            while time.thread_time() < start + 0.05:
+                pass
+            return {"n": rows}
+
+    (tmp_path / "a.bin").write_bytes(b"x")
+    ds = fl.read(tmp_path / "a.bin", format=Costly()).shuffle().with_options(threads=1)
+    assert len({row["n"] for row in ds.take(200)}) == 200 and Costly.takes < 30

@@ -61,6 +61,7 @@ def test_other_files_are_refused_and_a_moved_folder_is_not(folder, tmp_path, kin
             KINDS[kind](moved).load_state_dict(state)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_on_more_ranks(folder, tmp_path):
     checkpoint = tmp_path / "state.json"
     with ranks.started(2, __file__, folder, checkpoint, PYTHONPATH=str(ROOT)) as processes:

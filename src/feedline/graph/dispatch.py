@@ -43,7 +43,8 @@ def name_of(function: Any, owner: Any = None) -> str:
 
 def dispatch(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> Any:
     """`function(*args, **kwargs)`, traced."""
-    name, out = name or name_of(function, *args[:1]), kwargs.get("out")
+    name = name or name_of(function, *args[:1])
+    out: Any = kwargs.get("out")
     if "out" in kwargs:
         kwargs = {key: value for key, value in kwargs.items() if key != "out"}
     if function in _ACCUMULATING and args and hasattr(out, "dtype") and out.dtype.kind in "fc":

@@ -20,6 +20,8 @@ class Pace:
         self._bytes = min(max(threads * _BYTES_FOR_A_THREAD, _LEAST_BYTES), _MOST_BYTES)
         self.rows = 1
         self.row_bytes: float | None = None  # None until a task has ended.
+        self._singles: list[float] = []  # The CPU time of the latest tasks of one row. One may have compiled.
+        self._fixed: float | None = None  # What any task costs, where one row proved slow.
 
     def rows_within(self, memory: int) -> int:
         return max(1, min(self.rows, int(min(memory, self._bytes) / (self.row_bytes or 1))))
@@ -29,7 +31,12 @@ class Pace:
         cpu, wall = time.thread_time(), time.perf_counter()
         done = part.compute(wish)
         cpu, wall = time.thread_time() - cpu, time.perf_counter() - wall + waited
-        scale = min(_CPU_SECONDS / max(cpu, 1e-9), _WALL_SECONDS / max(wall, 1e-9), _GROWTH)
+        least = _GROWTH * (self._fixed or 0)
+        scale = min(
+            max(_CPU_SECONDS, least) / max(cpu, 1e-9), max(_WALL_SECONDS, least) / max(wall, 1e-9), _GROWTH
+        )
+        if self._wants_a_pair(part.rows, cpu):
+            scale = max(scale, 2)
         if done.rows or self.row_bytes is None:  # The rows that a filter drops took memory too.
             self.row_bytes = max(1.0, done.rest.nbytes / max(1, min(done.rows, part.rows)))
         # Small corrections are not made: tasks of one size reuse each other's buffers.
@@ -37,3 +44,14 @@ class Pace:
         if fitting > 1.3 * self.rows or (scale < 0.5 and fitting < self.rows):
             self.rows = fitting
         return done
+
+    def _wants_a_pair(self, rows: int, cpu: float) -> bool:
+        """Only a second row tells slow rows from a long program, which costs the same for one as for many."""
+        if self._fixed is not None:
+            return False
+        if rows == 1:
+            self._singles = [*self._singles[-2:], cpu]
+        is_slow = len(self._singles) == 3 and (one := min(self._singles)) > _CPU_SECONDS / 2
+        if is_slow and rows > 1:
+            self._fixed = min(max((rows * one - cpu) / (rows - 1), 0), one)
+        return is_slow and rows == 1

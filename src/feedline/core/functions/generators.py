@@ -64,7 +64,7 @@ class Generators:
                 source.seed(divmod(seed, 2**32))
             elif isinstance(source, np.random.BitGenerator):
                 # With its seed sequence, from which `spawn` takes its children.
-                source.__setstate__(type(source)(seed).__getstate__())  # type: ignore[arg-type]
+                source.__setstate__(type(source)(seed).__getstate__())  # type: ignore[attr-defined]
             elif isinstance(source, ModuleType):
                 source.setRNGSeed(seed >> 33)
             else:
@@ -111,7 +111,7 @@ def _seed_of(source: Any) -> Any:
         seed = _key_of_twister(state[1])
         return seed if random.Random(seed).getstate() == state else None
     seed = int(state[1][0])
-    return seed if np.array_equal(np.random.RandomState(seed).get_state()[1], state[1]) else None
+    return seed if np.array_equal(_legacy_state(np.random.RandomState(seed))[1], state[1]) else None
 
 
 def _legacy_state(source: Any) -> Any:
@@ -127,7 +127,7 @@ def _key_of_twister(words: Sequence[int]) -> int:
         return (word ^ word >> 30) * factor
 
     third, fourth = (((words[at] + at) ^ spread(words[at - 1], 1566083941)) % 2**32 for at in (3, 4))
-    start = int(np.random.RandomState(19650218).get_state()[1][4])  # type: ignore[literal-required]
+    start = int(_legacy_state(np.random.RandomState(19650218))[1][4])
     return (fourth - (start ^ spread(third, 1664525))) % 2**32
 
 
@@ -135,7 +135,7 @@ def _inside(value: Any) -> Iterable[Any]:
     kind = type(value)
     if kind is FunctionType:
         own: Any = value.__globals__ if _is_users(value.__globals__.get("__name__")) else None
-        if own and own["__name__"] == "__main__":  # A fork has the training loop's variables too.
+        if own and own.get("__name__") == "__main__":  # A fork has the training loop's variables too.
             own = [own.get(name) for name in _names(value.__code__)]
         return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), own
     if issubclass(kind, ModuleType):
