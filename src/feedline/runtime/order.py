@@ -32,7 +32,7 @@ class Request:
 
     @classmethod
     def over(cls, span: range, lap: int) -> "Request":
-        return cls.of(np.arange(len(span)) * span.step + span.start, lap)
+        return cls.of(np.arange(span.start, span.start + len(span) * span.step, span.step), lap)
 
     @staticmethod
     def gather(requests: Sequence["Request"], which: np.ndarray, rows: np.ndarray) -> "Request":
@@ -52,7 +52,10 @@ class Request:
 
     def of_rows(self, slots: np.ndarray) -> "Request":
         """For the rows that lie in those of the slots. A slot's later rows get other keys than its first."""
-        taken, later = self.take(slots), np.arange(len(slots)) - slots.searchsorted(slots)
+        taken = self.take(slots)
+        if (slots[1:] > slots[:-1]).all():
+            return taken
+        later = np.arange(len(slots)) - slots.searchsorted(slots)
         return Request(taken.positions, np.where(later, inner_lap(~taken.laps, later), taken.laps))
 
     def take(self, rows: np.ndarray | slice) -> "Request":

@@ -226,7 +226,7 @@ def _unlike(part: Part, wish: Wish) -> Done:
     picks: _Picks = part.inputs[0]
     which, rows = picks.located()
     groups = grouped(which)
-    dones = [picks.parts[number].take(_run(rows[at])).compute(wish) for number, at in groups.items()]
+    dones = [picks.parts[number].take(as_run(rows[at])).compute(wish) for number, at in groups.items()]
     return Done.merging(dones, list(groups.values()), wish)
 
 
@@ -238,7 +238,7 @@ def grouped(numbers: np.ndarray) -> dict[int, np.ndarray]:
     return {each: order[ends[each] - counts[each] : ends[each]] for each in np.flatnonzero(counts).tolist()}
 
 
-def _run(rows: np.ndarray) -> Rows:
+def as_run(rows: np.ndarray) -> Rows:
     """As a slice, which copies nothing, if they are consecutive."""
     first, last = int(rows[0]), int(rows[-1])
     return slice(first, last + 1) if last - first == len(rows) - 1 and (np.diff(rows) == 1).all() else rows

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from feedline.runtime.failing import failing, fatal
 from feedline.runtime.order import ENDLESS, Request
-from feedline.runtime.parts import Done, Part, Wish
+from feedline.runtime.parts import Done, Part, Wish, as_run
 
 # JSON for each stage that has a state, by its place in the pipeline: `1/2` is stage 2 of a join's input 1.
 Cursors: TypeAlias = Mapping[str, Any]
@@ -39,6 +39,10 @@ class Reader:
     def reach(self, start: int, stop: int) -> int:
         """Get ready for that span, forget what lies before it, and tell how far it exists."""
         return min(stop, self.count)
+
+    def seam(self, start: int, stop: int) -> int:
+        """Where, in a span that was reached, the first slots end that can be had without joining parts."""
+        return stop
 
     def restarts(self) -> Restart:
         """For the span that was reached, its end included. It stays valid, and holds no data."""
@@ -88,6 +92,14 @@ class Derived(Reader):
             check, self._check = self._check, None
             check(self._inputs)
         return min(stop, self.count)
+
+    def seam(self, start: int, stop: int) -> int:
+        rule, counts = self._rule, self._counts
+        is_same = not self.can_seek and [*rule.consumed(start, *counts), *rule.needed(stop, *counts)] == [
+            start,
+            stop,
+        ]
+        return self._inputs[0].seam(start, stop) if is_same else stop
 
     def at_end(self, check: Callable[[Sequence[Reader]], None]) -> None:
         """Have its inputs checked when its end is known."""
@@ -193,9 +205,14 @@ class Tape(Reader):
     def read(self, request: Request) -> Part:
         index = request.positions - self._start
         assert index.min() >= 0, "a stream cannot go back"
+        if self._parts and index.max() < self._parts[0].rows:
+            return self._parts[0].take(as_run(index))
         if not self._error:
             return Part.joining(tuple(self._parts), index)
         return Part.joining([*self._parts, failing(self._error, 1)], index.clip(max=self._end - self._start))
+
+    def seam(self, start: int, stop: int) -> int:
+        return min(stop, self._start + self._parts[0].rows) if self._parts else stop
 
     def restarts(self) -> Restart:
         restart, end = self._history.since(self._want.first), self._end

@@ -15,6 +15,7 @@ from feedline.runtime.readers import Cursors, Reader, Restart, Segment, Tape, Wa
 from feedline.runtime.run import Run
 
 EVERYTHING = range(ENDLESS)
+_WORTH_A_TASK = 2048  # Rows.
 
 
 @dataclass(slots=True)
@@ -69,6 +70,8 @@ class Scan:
             start, before = time.perf_counter(), run.pulled
             end = reader.reach(int(some[0]), int(some[-1]) + 1)
             if isinstance(some, range):
+                if self.rows and (seam := reader.seam(some.start, end)) - some.start > _WORTH_A_TASK:
+                    end = seam  # Going on past it would copy all these rows.
                 request = Request.over(some := range(some.start, min(some.stop, end), some.step), self.lap)
             else:
                 request = Request.of(some := some[some < end], self.lap)
