@@ -57,7 +57,7 @@ class Census:
     """
 
     def __init__(self, chunks: Iterable[Chunk], spec: Tree) -> None:
-        self.specs: dict[str, Spec] = dict(zip(tree.names(spec), tree.leaves(spec), strict=True))
+        self.specs: dict[str, Spec] = dict(tree.named_leaves(spec))
         self.paths = dict(zip(self.specs, tree.flatten(spec)[1].paths(), strict=True))
         self._tallies = {name: Tally() for name in self.specs}
         self._lengths: dict[str, set[int]] = {name: set() for name in self.specs}

@@ -36,11 +36,8 @@ def check(target: Target) -> None:
         for finding in findings:
             terminal.labelled(label, style, finding)
             say()
-    ran = (
-        f"{len(elements):,} batch{'es' * (len(elements) > 1)}"
-        if ds.stage.batches
-        else counted(len(elements), "element")
-    )
+    count = len(elements)
+    ran = f"{count:,} batch{'es' * (count > 1)}" if ds.stage.batches else counted(count, "element")
     found = " and ".join(
         counted(len(each), noun) for each, noun in ((problems, "problem"), (warnings, "warning")) if each
     )

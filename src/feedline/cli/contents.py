@@ -160,13 +160,11 @@ def _stated_layouts(
 
 
 def _are_sizes(values: Sequence[Any]) -> bool:
-    return (
-        all(
-            each.dtype.kind in "iu" and getattr(each, "shape", None) in ((), (2,), (3,)) and np.all(each > 0)
-            for each in values
-        )
-        and len({each.shape for each in values}) == 1
-    )
+    def is_size(value: Any) -> bool:
+        is_short = getattr(value, "shape", None) in ((), (2,), (3,))
+        return value.dtype.kind in "iu" and is_short and bool(np.all(value > 0))
+
+    return all(map(is_size, values)) and len({each.shape for each in values}) == 1
 
 
 def _may_be_pixels(values: np.ndarray) -> bool:

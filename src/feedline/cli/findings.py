@@ -103,7 +103,7 @@ def _of_tfds(call: TfdsCall) -> Findings:
     if call.records:
         found = replace(_of_payloads(call), sheet=ds.show)
     else:
-        specs = zip(tree.names(ds.spec), tree.leaves(ds.spec), strict=True)
+        specs = tree.named_leaves(ds.spec)
         found = Findings({"records": 0, "files": 0, "bytes": 0, "damaged": 0, "warnings": []}, ds.show)
         found.report["features"] = {name: {"spec": str(spec)} for name, spec in specs}
     found.report["warnings"] += [call.absence.problem] if call.absence else []

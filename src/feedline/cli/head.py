@@ -44,7 +44,7 @@ def head(
 
 def _of_leaves(record: Chunk, call: Call) -> list[list[terminal.Words]]:
     spec = call.dataset.spec
-    leaves = enumerate(zip(tree.names(spec), tree.leaves(spec), strict=True))
+    leaves = enumerate(tree.named_leaves(spec))
     return [_row(name, to_values(record.columns[leaf], each)[0]) for leaf, (name, each) in leaves]
 
 

@@ -8,7 +8,7 @@ from feedline.core.column import Column, DenseColumn, RaggedColumn
 def group(column: Column, counts: np.ndarray) -> Column:
     """One row for each run of `counts[i]` consecutive rows. All rows have one shape."""
     values = column.dense().values
-    if counts.tobytes() == counts[:1].tobytes() * len(counts):
+    if counts.tobytes() == counts[:1].tobytes() * len(counts):  # All are equal, which bytes tell quickest.
         return DenseColumn(values.reshape(len(counts), counts[0], *values.shape[1:]), column.items)
     shapes = np.full((len(counts), values.ndim), values.shape)
     shapes[:, 0] = counts

@@ -67,9 +67,8 @@ class Places:
         """The table, with its files numbered as in `numbers`, to which new ones are added."""
         used, which = np.unique(self.table[:, 0], return_inverse=True)
         table = self.table.copy()
-        table[:, 0] = np.array([numbers.setdefault(self.paths[file], len(numbers)) for file in used], int)[
-            which
-        ]
+        new_numbers = [numbers.setdefault(self.paths[file], len(numbers)) for file in used]
+        table[:, 0] = np.array(new_numbers, int)[which]
         return table
 
 

@@ -39,7 +39,8 @@ def attempt(work: Callable[[slice], T], rows: int, *, go_on: bool) -> tuple[list
         try:
             results.append(work(slice(start, stop)))
         except Partial as partial:
-            results += [partial.result] * (len(partial.failed) < stop - start)
+            if len(partial.failed) < stop - start:
+                results.append(partial.result)
             failed |= {start + row: error for row, error in partial.failed.items()}
         except DataError as error:
             if stop - start > 1:  # The row that it names is tried alone. Halving the rest bounds the time.

@@ -73,3 +73,7 @@ def map_leaves(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 def names(tree: Tree) -> list[str]:
     """Each leaf's path, such as `steps/reward` or `0`. A tree that is a single leaf gives `element`."""
     return ["/".join(map(str, path)) if path else "element" for path in flatten(tree)[1].paths()]
+
+
+def named_leaves(tree: Tree) -> list[tuple[str, Any]]:
+    return list(zip(names(tree), leaves(tree), strict=True))

@@ -95,8 +95,5 @@ def _repeats(stage: Stage, last: Stage) -> str | None:
 
 
 def _said(stages: Iterable[Stage], says: Callable[[Stage], str | None]) -> str:
-    return "; ".join(
-        dict.fromkeys(
-            f"{stage.name} ({stage.origin.place}), {text}" for stage in stages if (text := says(stage))
-        )
-    )
+    remarks = (f"{stage.name} ({stage.origin.place}), {text}" for stage in stages if (text := says(stage)))
+    return "; ".join(dict.fromkeys(remarks))

@@ -235,9 +235,8 @@ class _Drain(Sequential):
             for position in itertools.count():
                 (item,) = channel.take(1, None, demand.run.check)
                 contract.check(item)
-                yield Segment(
-                    position, Part.holding(contract.chunk([item], self.spec, position)), lambda row: {}
-                )
+                part = Part.holding(contract.chunk([item], self.spec, position))
+                yield Segment(position, part, lambda row: {})
 
 
 def _produce(channel: Channel[_Item], contract: _Contract, elements: Any, spec: Tree, origin: Origin) -> None:

@@ -16,6 +16,7 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 BY_NUMPY: dict[Any, Callable[..., Any]] = {}
 
 ESCAPE = "Or run any Python on real arrays: fl.call(fn, x, spec='float32[n, 3]'), or ds.map_python(fn)"
+_CALL = ESCAPE.replace("Or run any Python", "Run it")
 STAND_IN = "import feedline.numpy as np"
 _ACCUMULATING = {np.sum, np.prod, np.mean, np.cumsum, np.cumprod, np.ufunc.reduce, np.ufunc.accumulate}
 
@@ -26,9 +27,6 @@ class NotTracedError(TraceError):
 
 def unsupported(what: str, advice: str = "") -> TraceError:
     return NotTracedError(f"{what} is not traced inside map.", f"{advice}\n{ESCAPE}" if advice else _CALL)
-
-
-_CALL = ESCAPE.replace("Or run any Python", "Run it")
 
 
 def name_of(function: Any, owner: Any = None) -> str:

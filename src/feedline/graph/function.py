@@ -90,13 +90,10 @@ class Graph:
     def _outline(self) -> str:
         """A digest of what it computes. What the user's functions in it refer to may change meanwhile."""
         numbers = {node: number for number, node in enumerate(self.whole.nodes)}
-        steps = [
-            (
-                node.op if isinstance(node.op, Constant | Input) else type(node.op),
-                [numbers[each] for each in node.inputs],
-            )
-            for node in numbers
-        ]
+        steps = []
+        for node in numbers:
+            op = node.op if isinstance(node.op, Constant | Input) else type(node.op)
+            steps.append((op, [numbers[each] for each in node.inputs]))
         return digest([self.calls, steps, [numbers[node] for node in self.whole.outputs]])
 
     def program(self, leaves: list[int]) -> Program:

@@ -80,9 +80,8 @@ def in_order(roots: Sequence[Node], inputs_of: Callable[[Node], Sequence[Node]])
     ordered: dict[Node, None] = {}
     stack = [*reversed(roots)]
     while stack:
-        if stack[-1] not in ordered and (
-            waiting := [each for each in inputs_of(stack[-1]) if each not in ordered]
-        ):
+        node = stack[-1]
+        if node not in ordered and (waiting := [each for each in inputs_of(node) if each not in ordered]):
             stack += reversed(waiting)
         else:
             ordered[stack.pop()] = None

@@ -97,9 +97,9 @@ def _as_python(ufunc: np.ufunc, operands: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _as_number(value: Any) -> Any:
-    return (
-        value.as_number() if isinstance(value, Operand) else value.item() if hasattr(value, "item") else value
-    )
+    if isinstance(value, Operand):
+        return value.as_number()
+    return value.item() if hasattr(value, "item") else value
 
 
 def _kind(number: Any) -> str:

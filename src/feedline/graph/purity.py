@@ -124,12 +124,10 @@ def _users_line(frame: Any, line: int) -> Origin | None:
 
 def _inside(value: Any, code: CodeType) -> list[Any]:
     """What `code` can reach through `value`: a container's members, and the attributes that it names."""
-    if not isinstance(value, type) and any(
-        kind.__module__ in _CONTAINERS for kind in type(value).__mro__[:-1]
-    ):
-        return [
-            each for each in gc.get_referents(value)[:_REACH] if type(each) not in (int, float, str, bytes)
-        ]
+    is_container = any(kind.__module__ in _CONTAINERS for kind in type(value).__mro__[:-1])
+    if is_container and not isinstance(value, type):
+        members = gc.get_referents(value)[:_REACH]
+        return [each for each in members if type(each) not in (int, float, str, bytes)]
     return [each for name in code.co_names if (each := _attribute(value, name)) is not None]
 
 

@@ -32,9 +32,8 @@ class Trainer(transformers.Trainer):
     ) -> Any:
         if not hasattr(dataset, "to_torch"):
             return super()._get_dataloader(dataset, description, batch_size, *args, **kwargs)
-        if self.data_collator is not transformers.default_data_collator and not isinstance(
-            self.data_collator, transformers.DataCollatorWithPadding
-        ):
+        is_default = self.data_collator is transformers.default_data_collator
+        if not (is_default or isinstance(self.data_collator, transformers.DataCollatorWithPadding)):
             raise ArgumentError(
                 "a pipeline makes its own batches, so the data_collator would never be called.",
                 "Do its work in the pipeline: with padded_batch, or with map_python after batch.",

@@ -92,9 +92,8 @@ class ParseTensor(Op):
 
     def infer(self, data: Node) -> Spec:
         _check_bytes("parse_tensor", data)
-        if self.spec.is_nested or any(
-            not isinstance(size, int) and not size.symbol for size in self.spec.shape
-        ):
+        is_plain = all(isinstance(size, int) or size.symbol for size in self.spec.shape)
+        if self.spec.is_nested or not is_plain:
             raise ArgumentError(
                 f"each size of a serialized tensor is a number, a name or ?, unlike in {self.spec}."
             )

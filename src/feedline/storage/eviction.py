@@ -127,7 +127,8 @@ def evict(chosen: Iterable[Item], wanted: float = float("inf")) -> int:
     for item in chosen:
         if freed >= wanted:
             break
-        freed += item.size * item.evict()
+        if item.evict():
+            freed += item.size
     return freed
 
 

@@ -28,6 +28,7 @@ def look_up_all(named: Sequence[tuple[str, Store]], is_plain: Callable[[str], bo
         (os.path.dirname(name), store) for name, store in remote if name not in store.listed
     )
     crowded = [(name, store) for (name, store), count in folders.items() if count >= _WORTH_A_LISTING]
+    # A store remembers what it has listed, and then need not be asked for those files.
     list(side_by_side(lambda each, _: each[0] in each[1].folders or try_listing(*each), crowded))
     found: dict[tuple[str, Store], Entry | None] = {}
     web = [(name, store) for name, store in remote if isinstance(store, WebStore) and is_plain(name)]

@@ -101,10 +101,8 @@ def split_login(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str, An
     if not is_http(url):
         return url, {**options, "password": password}
     basic = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
-    return url, {
-        **options,
-        "headers": {**dict(options.get("headers") or {}), "Authorization": f"Basic {basic}"},
-    }
+    headers = {**dict(options.get("headers") or {}), "Authorization": f"Basic {basic}"}
+    return url, {**options, "headers": headers}
 
 
 def scrubbed(text: str, url: str, options: Mapping[str, Any]) -> str:

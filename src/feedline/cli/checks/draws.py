@@ -48,7 +48,7 @@ def unpaired_draws(ds: fl.Dataset) -> tuple[list[fl.FeedlineError], list[fl.Feed
 
 def _findings(graph: Graph) -> Iterator[tuple[bool, Node, fl.FeedlineError]]:
     histories = _histories(graph.whole, None)
-    named = zip(tree.names(graph.results), tree.leaves(graph.results), strict=True)
+    named = tree.named_leaves(graph.results)
     pictures = {name: node for name, node in named if histories[node].is_picture and node.spec.rank >= 2}
     masks = {name: node for name, node in pictures.items() if _is_mask(name, node, histories[node])}
     images = {name: node for name, node in pictures.items() if name not in masks and node.spec.rank >= 3}
@@ -86,21 +86,22 @@ def _histories(program: Program, given: Sequence[_History] | None) -> dict[Node,
 
 def _history(node: Node, inputs: list[_History]) -> _History:
     op = node.op
-    if any(
-        isinstance(each.op, Input) and each.spec == "uint64[]" and not each.feature for each in node.inputs
-    ):
-        return _History(_joined(inputs).draws | {node})  # It reads the elements' keys.
+    if any(map(_is_random_key, node.inputs)):
+        return _History(_joined(inputs).draws | {node})
     if not (node.spec.rank or node.spec.is_bytes) or not any(each.is_picture for each in inputs):
         return _History(frozenset().union(*(each.draws for each in inputs)))
     if isinstance(op, Window):
         inputs = [each for at, each in enumerate(inputs) if not op.fill or at != op.fill.index]
     history = _joined(inputs)
-    if isinstance(op, Window | Resize | Warp | Mosaic) or (
-        isinstance(op, PerImage) and op.verb == "rand_augment"
-    ):
+    may_warp = isinstance(op, PerImage) and op.verb == "rand_augment"
+    if may_warp or isinstance(op, Window | Resize | Warp | Mosaic):
         draws = history.draws.union(*(each.draws for each in inputs))
         return history._replace(draws=draws, moves=history.moves | {node})
     return history._replace(is_mask=True) if isinstance(op, DecodeMask) else history
+
+
+def _is_random_key(node: Node) -> bool:
+    return isinstance(node.op, Input) and node.spec == "uint64[]" and not node.feature
 
 
 def _joined(inputs: Sequence[Any]) -> _History:

@@ -57,7 +57,7 @@ def sorted_labels(ds: fl.Dataset) -> Iterator[fl.FeedlineError]:
 
 
 def _label(stage: Stage) -> str | None:
-    leaves = zip(tree.names(stage.spec), tree.leaves(stage.spec), strict=True)
+    leaves = tree.named_leaves(stage.spec)
     return next(
         (name for name, spec in leaves if not spec.rank and spec.dtype.kind in "iub" and _NAME.search(name)),
         None,

@@ -48,13 +48,12 @@ def scrambled_images(ds: fl.Dataset) -> Iterator[fl.FeedlineError]:
                     if verdict := _judge(_values(node, stage.branches[0], ds)):
                         found.append(_of_reshape(verdict, node))
         elif not stage.inputs or isinstance(stage, Python):
-            for leaf, (name, spec) in enumerate(
-                zip(tree.names(stage.spec), tree.leaves(stage.spec), strict=True)
-            ):
+            for leaf, (name, spec) in enumerate(tree.named_leaves(stage.spec)):
                 values = (tree.leaves(each)[leaf] for each in peek(stage, ds.options))
                 if _may_be_image(spec) and (verdict := _judge(values)):
                     found.append(_of_stage(verdict, name, spec, stage))
-        blamed.update([stage] if found else [])
+        if found:
+            blamed.add(stage)
         yield from found
 
 
@@ -79,9 +78,8 @@ def _values(node: Node, source: Stage, ds: fl.Dataset) -> Iterator[np.ndarray]:
     chunks = results(source, Run(ds.options, 0, peeking=True), lambda chunk: chunk)
     for number, chunk in enumerate(itertools.islice(chunks, 4 * layout.SAMPLE)):
         keys = DenseColumn(np.full(chunk.rows, number, np.uint64))
-        with contextlib.suppress(
-            fl.DataError
-        ):  # If the pipeline does not skip this record, running it says so.
+        # If the pipeline does not skip this record, running it says so.
+        with contextlib.suppress(fl.DataError):
             [column] = program.run(chunk.rows, [chunk.columns.get(slot, keys) for slot in slots])
             yield from to_values(column, node.spec)
 

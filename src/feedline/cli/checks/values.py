@@ -30,14 +30,13 @@ def odd_values(ds: fl.Dataset, elements: Sequence[Tree]) -> Iterator[fl.Feedline
             continue
         distinct = set(examples[0].tolist())
         if not (is_batch and spec.dtype == bool and distinct == {True}):  # That is the mask of a full batch.
-            value = (
-                f"always {distinct.pop()!r:.60}"
-                if len(distinct) == 1
-                else "the same"
-                if distinct
-                else "empty"
-            )
-            yield fl.FeedlineError(f"{name!r} is constant: it is {value} in {among}.")
+            yield fl.FeedlineError(f"{name!r} is constant: it is {_in_words(distinct)} in {among}.")
+
+
+def _in_words(distinct: set[Any]) -> str:
+    if len(distinct) == 1:
+        return f"always {next(iter(distinct))!r:.60}"
+    return "the same" if distinct else "empty"
 
 
 def _flat(value: Any) -> np.ndarray:

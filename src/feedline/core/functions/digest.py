@@ -31,10 +31,14 @@ import numpy as np
 
 from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError
+from feedline.core.functions.bytecode import codes_in, names_in
 from feedline.core.functions.installed import is_installed
 from feedline.core.origin import Origin
 
 _ENVIRONMENT = {"environ", "environb", "getenv", "getenvb", "expandvars"}
+_BOOKKEEPING = {
+    "__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "_abc_impl", "__slotnames__",
+}  # fmt: skip
 _IMMATERIAL = (
     Origin,
     logging.Logger,
@@ -102,7 +106,7 @@ def _looked_up(met: list[Any]) -> list[Any]:
     """What the user's code may reach without naming it: `globals()[name]`, `eval(text)` and `sys.argv`."""
     found: list[Any] = []
     for function in filter(_is_users, met):
-        names = {name for code in _codes(function.__code__) for name in code.co_names}
+        names = set(names_in(function.__code__))
         if "argv" in names:
             found.append(sys.argv[1:])
         if names & {"globals", "eval", "exec"}:
@@ -113,7 +117,7 @@ def _looked_up(met: list[Any]) -> list[Any]:
 
 def _variables(met: list[Any]) -> list[tuple[str, str]]:
     """The environment variables that the user's code may read: those that it names, in whole or in part."""
-    codes = [code for each in met if _is_users(each) for code in _codes(each.__code__)]
+    codes = [code for each in met if _is_users(each) for code in codes_in(each.__code__)]
     readers = [code for code in codes if _ENVIRONMENT & {*code.co_names, *code.co_freevars}]
     if not readers:
         return []
@@ -129,7 +133,7 @@ def _variables(met: list[Any]) -> list[tuple[str, str]]:
 
 def _has_state(function: FunctionType) -> bool:
     """Whether it is a method, or names something that can be filled in."""
-    names = {name for code in _codes(function.__code__) for name in code.co_names}
+    names = set(names_in(function.__code__))
     values = [function.__globals__[name] for name in names & function.__globals__.keys()]
     values += [*map(_cell, function.__closure__ or ()), *(function.__defaults__ or ())]
     fixed = (str, bytes, int, float, tuple, os.PathLike, ModuleType, np.ndarray)
@@ -222,23 +226,14 @@ def _definition(value: Any) -> Iterator[Any]:
         yield value.__code__
         if not installed:
             yield from (value.__defaults__, value.__kwdefaults__, vars(value))
-            names = {name for code in _codes(value.__code__) for name in code.co_names}
+            names = set(names_in(value.__code__))
             yield from _named(value.__globals__, names, set())
             for each in (*map(_cell, value.__closure__ or ()), *_imported(value)):
                 if isinstance(each, ModuleType):
                     yield from _named({"": each}, names | {""}, set())
     elif isinstance(value, type) and not installed:
-        hidden = (
-            "__dict__",
-            "__weakref__",
-            "__module__",
-            "__doc__",
-            "__firstlineno__",
-            "_abc_impl",
-            "__slotnames__",
-        )
         yield value.__bases__
-        yield from ((k, v) for k, v in vars(value).items() if k not in hidden and not _is_bookkeeping(k, v))
+        yield from ((name, each) for name, each in vars(value).items() if not _is_bookkeeping(name, each))
     elif not installed and file:
         yield Path(file).read_bytes()
 
@@ -256,19 +251,12 @@ def _named(namespace: dict[str, Any], names: set[str], entered: set[int]) -> Ite
 
 def _imported(function: FunctionType) -> Iterator[ModuleType]:
     """The modules that it imports as it runs."""
-    for code in _codes(function.__code__):
+    for code in codes_in(function.__code__):
         for kind, arguments in modulefinder.ModuleFinder().scan_opcodes(code):
             if kind != "store":
                 level, members, name = cast(Any, (0, *arguments))[-3:]
                 with contextlib.suppress(ImportError):  # An optional one.
                     yield importlib.__import__(name, function.__globals__, None, members or (), level)
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
 
 
 def _cell(cell: Any) -> Any:
@@ -280,7 +268,7 @@ def _cell(cell: Any) -> Any:
 
 def _is_bookkeeping(name: str, value: Any) -> bool:
     """What Python adds to a class by itself."""
-    generated = name.startswith(("__dataclass", "__annot", "__orig", "__param"))
+    generated = name in _BOOKKEEPING or name.startswith(("__dataclass", "__annot", "__orig", "__param"))
     return generated or (inspect.isdatadescriptor(value) and not isinstance(value, property))
 
 
@@ -294,8 +282,7 @@ def _pickled_form(value: Any) -> Iterator[Any]:
             f"{error}",
             "Create that object inside the function, or cache in memory: ds.cache()",
         ) from None
-    yield from (
-        [form]
-        if isinstance(form, str)
-        else (list(each) if isinstance(each, Iterator) else each for each in form)
-    )
+    if isinstance(form, str):  # It is pickled by its name.
+        yield form
+    else:
+        yield from (list(each) if isinstance(each, Iterator) else each for each in form)

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from feedline.core.functions.bytecode import names_in
 from feedline.core.functions.installed import is_installed
 
 T = TypeVar("T")
@@ -136,7 +137,7 @@ def _inside(value: Any) -> Iterable[Any]:
     if kind is FunctionType:
         own: Any = value.__globals__ if _is_users(value.__globals__.get("__name__")) else None
         if own and own.get("__name__") == "__main__":  # A fork has the training loop's variables too.
-            own = [own.get(name) for name in _names(value.__code__)]
+            own = [own.get(name) for name in names_in(value.__code__)]
         return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), own
     if issubclass(kind, ModuleType):
         return [vars(value)] if _is_users(vars(value).get("__name__")) else ()
@@ -145,13 +146,6 @@ def _inside(value: Any) -> Iterable[Any]:
     if kind in (list, tuple, dict):
         return list(itertools.islice(value.values() if kind is dict else value, _MEMBERS))
     return gc.get_referents(value)[:_MEMBERS]
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from _names(each)
 
 
 def _is_users(module: Any) -> bool:

@@ -25,5 +25,6 @@ def _packages(search_path: tuple[str, ...]) -> tuple[str, ...]:
         for record in glob.glob("*.dist-info/RECORD", root_dir=folder):
             for line in Path(folder, record).read_text(errors="replace").splitlines():
                 name, slash, _ = line.partition(",")[0].partition("/")
-                found |= {os.path.join(folder, name) + slash} if name else set()
+                if name:
+                    found.add(os.path.join(folder, name) + slash)
     return tuple(found)

@@ -51,11 +51,10 @@ class Reads:
     def report(self, call: Callable[[], T], everything: bool) -> tuple[T, Notes]:
         """For a worker process: `call()`, and what the stage's own `Reads` should `add`."""
         known = set(self.first)
-        with contextlib.closing(Journal([self] * everything)) as journal:
+        with contextlib.closing(Journal([self] if everything else [])) as journal:
             result = call()
-        return result, {
-            key: each for key, each in dict(self.first).items() if key not in known
-        } | journal.notes
+        new = {key: each for key, each in dict(self.first).items() if key not in known}
+        return result, new | journal.notes
 
     def add(self, notes: Notes) -> None:
         for key, found in notes.items():

@@ -91,11 +91,9 @@ def contact_sheet(
         if pixels is None or not pixels.size:
             return "cannot be decoded" if pixels is None else "empty"
         tile, names = tile_of(pixels, side), class_names if isinstance(class_names, Sequence) else ()
-        return (
-            scenes[leaf].drawn(tile, pixels.shape[:2], row, functools.partial(_named, names))
-            if leaf in scenes
-            else tile
-        )
+        if leaf not in scenes:
+            return tile
+        return scenes[leaf].drawn(tile, pixels.shape[:2], row, functools.partial(_named, names))
 
     cells = [
         list(map(view, depths, images, itertools.repeat(row)))
@@ -198,12 +196,11 @@ def _displayable(images: list[np.ndarray | None]) -> list[np.ndarray | None]:
             low, high = floor, ceiling
             break
     scale = 255 / np.where(high > low, high - low, 1)
-    return [
-        None
-        if image is None
-        else np.nan_to_num((image - np.float64(low)) * scale).clip(0, 255).round().astype(np.uint8)
-        for image in images
-    ]
+
+    def stretched(image: np.ndarray) -> np.ndarray:
+        return np.nan_to_num((image - np.float64(low)) * scale).clip(0, 255).round().astype(np.uint8)
+
+    return [None if image is None else stretched(image) for image in images]
 
 
 def _caption(values: dict[str, Any], class_names: ClassNames) -> list[str]:
@@ -222,9 +219,8 @@ def _caption(values: dict[str, Any], class_names: ClassNames) -> list[str]:
         named = functools.partial(_named, () if names is None else names)
         if is_label and value.dtype.kind in "iu" and value.ndim <= 1 and value.size:
             labels.append(", ".join(map(named, value.ravel()[:8].tolist())))
-        elif (
-            is_label and value.dtype.kind == "f" and value.ndim == 1 and value.size > 1
-        ):  # One-hot, or mixed.
+        elif is_label and value.dtype.kind == "f" and value.ndim == 1 and value.size > 1:
+            # It is one-hot, or mixed.
             best = [index for index in (-value).argsort(kind="stable")[:2] if value[index] > value.min()]
             labels += [f"{value[index]:.2f} " * bool(value[index] != 1) + named(index) for index in best]
         elif value.size == 1:

@@ -45,24 +45,20 @@ class Marks:
 
         pixels, scale = np.array(tile.convert("RGB")), np.divide(tile.size, sides[::-1])
         for leaf in self.masks:
-            _tint(
-                pixels,
-                _regions(np.asarray(row[leaf]), sides, len(row[self.boxes[0]]) if self.boxes else None),
-            )
+            box_count = len(row[self.boxes[0]]) if self.boxes else None
+            _tint(pixels, _regions(np.asarray(row[leaf]), sides, box_count))
         pen, font = ImageDraw.Draw(tile := Image.fromarray(pixels)), ImageFont.load_default(10)
         arrays = (row[leaf] for leaf in self.labels if isinstance(row[leaf], np.ndarray))
         labels: Any = next((each for each in arrays if each.ndim == 1 and each.dtype.kind in "iu"), [])
         for boxes in (row[leaf].reshape(-1, 4) for leaf in self.boxes):
             box_format = self.box_format or ("rel_yxyx" if (boxes <= 1).all() else "xyxy")
-            for at, (first, last) in enumerate(
-                zip(*corners_of(boxes, box_format, np.array(sides)), strict=True)
-            ):
+            corners = zip(*corners_of(boxes, box_format, np.array(sides)), strict=True)
+            for at, (first, last) in enumerate(corners):
                 if (first < last).all():  # Padding has no area.
                     label, corner = labels[at] if at < len(labels) else None, (first * scale).clip(0, 1e6)
                     colour = _colour(at + 1 if label is None else label + 1)
-                    pen.rectangle(
-                        [*corner, *np.maximum((last * scale - 1).clip(0, 1e6), corner)], outline=colour
-                    )
+                    opposite = np.maximum((last * scale - 1).clip(0, 1e6), corner)
+                    pen.rectangle([*corner, *opposite], outline=colour)
                     if label is not None:
                         pen.text((corner[0] + 2, corner[1]), printable(named(label)[:40]), colour, font)
         for points in (row[leaf] for leaf in self.keypoints):
@@ -124,11 +120,8 @@ def _regions(mask: np.ndarray, sides: tuple[int, ...], boxes: int | None) -> np.
         mask = np.moveaxis(mask, -1, 0) if has_channels(Spec(mask.dtype, mask.shape), sides, boxes) else mask
     layers = np.nan_to_num(mask).reshape(-1, *mask.shape[-2:]) if mask.size else np.zeros((1, 1, 1), int)
     if len(layers) == 1:
-        return (
-            layers[0].round().clip(-(2**31), 2**31).astype(np.int64)
-            if layers.dtype.kind == "f"
-            else layers[0]
-        )
+        only = layers[0]
+        return only.round().clip(-(2**31), 2**31).astype(np.int64) if only.dtype.kind == "f" else only
     return np.where((layers > 0.5).any(axis=0), (layers > 0.5).argmax(axis=0) + 1, 0)
 
 

@@ -40,9 +40,8 @@ def from_torch(
     from feedline.dataset.sources.loader import Loader
     from feedline.dataset.stages.loading import collated
 
-    if isinstance(dataset, IterableDataset) or not all(
-        hasattr(dataset, m) for m in ("__len__", "__getitem__")
-    ):
+    is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if isinstance(dataset, IterableDataset) or not is_indexed:
         raise ArgumentError(
             f"from_torch needs a dataset with __len__ and __getitem__, not a {type(dataset).__name__}.",
             "For one that can only be iterated: fl.from_generator(lambda: dataset)",

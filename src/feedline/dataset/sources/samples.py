@@ -41,9 +41,7 @@ def read_mds(
     """
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"folder must be a path or a URL, not a {type(folder).__name__}.")
-    shards = shards_of(
-        os.path.expanduser(folder), storage_options if isinstance(storage_options, Mapping) else {}
-    )
-    return dataset_of(
-        "read_mds", list(shards), format_for(shards.values()), features, on_error, storage_options
-    )
+    options = storage_options if isinstance(storage_options, Mapping) else {}
+    shards = shards_of(os.path.expanduser(folder), options)
+    format = format_for(shards.values())
+    return dataset_of("read_mds", list(shards), format, features, on_error, storage_options)

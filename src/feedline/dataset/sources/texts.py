@@ -20,9 +20,8 @@ def read_text(
     """Each line, empty ones too, as `bytes[]` of UTF-8 without its end. See `fl.read` for the arguments."""
     from feedline.formats.text.lines import Lines
 
-    return dataset_of(
-        "read_text", files, Lines(encoding=_encoding(encoding)), None, on_error, storage_options
-    )
+    format = Lines(encoding=_encoding(encoding))
+    return dataset_of("read_text", files, format, None, on_error, storage_options)
 
 
 @opens(*JSON)
@@ -90,9 +89,8 @@ def read_csv(
     from feedline.formats.text.csv import Csv
 
     for name, sign in (("delimiter", delimiter), ("quote", quote)):
-        if sign is not None and not (
-            isinstance(sign, str) and len(sign.encode()) == len(sign.strip("\r\n")) == 1
-        ):
+        is_character = isinstance(sign, str) and len(sign.encode()) == len(sign.strip("\r\n")) == 1
+        if sign is not None and not is_character:
             raise ArgumentError(f"{name} must be one ASCII character, not {sign!r}.")
     counts = {"header": header, "skip_first": skip_first, "skip_last": skip_last}
     format = Csv(

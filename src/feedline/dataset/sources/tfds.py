@@ -61,9 +61,8 @@ def read_tfds(folder: str | os.PathLike[str], split: str, *, decode: bool = True
         missing = functools.partial(_raise_missing, absent, len(paths))
         if features is None:
             missing()
-        records = Dataset(
-            _Unreadable(Schema.declared(declared).specs, sum(part.count for part in parts), missing)
-        )
+        count = sum(part.count for part in parts)
+        records = Dataset(_Unreadable(Schema.declared(declared).specs, count, missing))
     else:
         if features is None and len(parts) > 1:  # They must agree, so all are inferred together.
             declared = _inferred(read(paths, **options))
@@ -108,9 +107,8 @@ def _decoded(features: Tree, record: Mapping[str, Any]) -> Tree:
         *sides, channels = known_sizes(leaf.member.shape)
         pixels = decode_image(record[leaf.key], channels, dtype=leaf.member.dtype)
         known = [None if size < 0 else size for size in sides]
-        return (
-            ensure_shape(pixels, [*[None] * len(leaf.sequences), *known, channels]) if any(known) else pixels
-        )
+        outer = [None] * len(leaf.sequences)
+        return ensure_shape(pixels, [*outer, *known, channels]) if any(known) else pixels
 
     return tree.map_leaves(value, features)
 

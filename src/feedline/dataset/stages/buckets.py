@@ -99,18 +99,16 @@ class Buckets(ByLength):
                 "Give a size for each bucket, the last being for everything from the last boundary on.",
             )
         batch: Size = Dim("batch", short_of=max(self._sizes))
-        if (
-            source.endless or not remainder.is_kept
-        ):  # As a multiple, so that `distribute` sees that it divides.
+        if source.endless or not remainder.is_kept:
+            # As a multiple, so that `distribute` sees that it divides.
             batch = self._sizes[0] if len(set(self._sizes)) == 1 else math.gcd(*self._sizes) * Dim("n")
         measure = Measure(source, length_fn, 0, "bucket_by_length")
         label = f"bucket_by_length({self._boundaries}, {self._sizes})"
         super().__init__(label, measure, batch, max(self._sizes), remainder, collation_for)
 
     def for_lane(self, lanes: int) -> Stage:
-        return self.again(
-            self.input, at={3: [self.per_lane("a bucket's size", size, lanes) for size in self._sizes]}
-        )
+        sizes = [self.per_lane("a bucket's size", size, lanes) for size in self._sizes]
+        return self.again(self.input, at={3: sizes})
 
     def stream(self, demand: Demand, cursor: Any, want: Want) -> Iterator[Segment]:
         row, closed = cursor["row"], cursor.get("next", 0)  # The latest batch ended just before `closed`.
@@ -136,10 +134,8 @@ class Buckets(ByLength):
             if full:
                 restart = functools.partial(self._restart, row, latest, held, full)
                 yield Segment(row, self.batched(demand, pool, full, list(map(len, full))), restart)
-                row, latest = (
-                    row + len(full),
-                    functools.partial(self._restart, row, dict, held, full, row + len(full)),
-                )
+                latest = functools.partial(self._restart, row, dict, held, full, row + len(full))
+                row += len(full)
                 closed = int(held.numbers[full[-1][-1]]) + 1
             waiting = np.sort(np.concatenate([np.empty(0, int), *rest]))
             pool, held = pool.take(waiting).flat() if len(waiting) else Part.joining([]), held.take(waiting)
@@ -159,7 +155,8 @@ class Buckets(ByLength):
             rows = np.flatnonzero(buckets == bucket)
             used = len(rows) // size * size
             full += list(rows[:used].reshape(-1, size))
-            rest += [rows[used:]] * (used < len(rows))
+            if used < len(rows):
+                rest.append(rows[used:])
         return sorted(full, key=lambda rows: rows[-1]), rest
 
     def _restart(

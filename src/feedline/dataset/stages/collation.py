@@ -60,9 +60,8 @@ class Collation:
         There, the leaves in `blanks` have that value.
         """
         batch = self._leaves[0].spec.shape[0] if self._leaves else Dim()
-        leaves = with_key(
-            self._tree, key, Leaf(Spec("bool", [batch]), None, _mask), "pad_remainder", "mask_key"
-        )
+        mask = Leaf(Spec("bool", [batch]), None, _mask)
+        leaves = with_key(self._tree, key, mask, "pad_remainder", "mask_key")
         for name, value in blanks.items():
             leaf = leaves[name]
             leaves[name] = Leaf(leaf.spec, leaf.source, functools.partial(_blanked, leaf.collate, value))
@@ -86,19 +85,17 @@ class Collation:
 
 
 def stacked(specs: Tree, batch: Size, size: int) -> Collation:
-    for name, spec in zip(tree.names(specs), tree.leaves(specs), strict=True):
+    for name, spec in tree.named_leaves(specs):
         if any(isinstance(length, Dim) for length in spec.outer):
             raise _cannot_batch(name, spec, size)
-    leaves = tree.like(
-        specs, (Leaf(s.with_outer([batch, *s.outer]), i, _stack) for i, s in enumerate(tree.leaves(specs)))
-    )
-    return Collation(leaves)
+    leaves = (_stacked_leaf(number, spec, batch) for number, spec in enumerate(tree.leaves(specs)))
+    return Collation(tree.like(specs, leaves))
 
 
 def ragged(specs: Tree, batch: Size) -> Collation:
     def leaf(number: int, spec: Spec) -> Leaf:
         if spec.is_static:
-            return Leaf(spec.with_outer([batch, *spec.outer]), number, _stack)
+            return _stacked_leaf(number, spec, batch)
         return Leaf(spec.nested_in(batch), number, _nest)
 
     return Collation(tree.like(specs, (leaf(*each) for each in enumerate(tree.leaves(specs)))))
@@ -165,6 +162,10 @@ def with_key(element: Tree, key: Any, value: Any, feature: str, argument: str) -
     return {**element, key: value}
 
 
+def _stacked_leaf(number: int, spec: Spec, batch: Size) -> Leaf:
+    return Leaf(spec.with_outer([batch, *spec.outer]), number, _stack)
+
+
 def _stack(column: Column, rows: Grouping) -> Column:
     return group(column, rows.counts)
 
@@ -209,11 +210,9 @@ def _blanked(collate: Collate, value: int, column: Column, rows: Grouping) -> Co
 
 def _lengths(specs: Tree, batch: Size) -> Tree:
     """The length before padding: one leaf if the elements have one length, else a dict with each one's."""
-    named = list(enumerate(zip(tree.names(specs), tree.leaves(specs), strict=True)))
-    found = [
-        (i, name, spec.shape[0]) for i, (name, spec) in named if spec.rank and isinstance(spec.shape[0], Dim)
-    ]
-    found = found or [(i, name, spec.shape[0]) for i, (name, spec) in named if spec.rank]
+    named = enumerate(tree.named_leaves(specs))
+    lengths = [(number, name, spec.shape[0]) for number, (name, spec) in named if spec.rank]
+    found = [each for each in lengths if isinstance(each[2], Dim)] or lengths
     if not found:
         raise ShapeError(f"lengths_key has no length to give: {specs} holds only scalars.")
     leaves = {name: Leaf(Spec("int64", [batch]), number, _length) for number, name, _ in found}
@@ -242,7 +241,8 @@ def _target_shape(name: str, spec: Spec, shape: Any) -> tuple[int | None, ...]:
     if isinstance(shape, Spec | str):
         shape = Spec(shape).shape
     if shape is None or not (isinstance(shape, tuple | list) or np.ndim(shape)):
-        shape = [shape, *[None] * spec.rank][: max(spec.rank, shape is not None)]
+        # One size is that of the first axis.
+        shape = [None] * spec.rank if shape is None else [shape, *[None] * (spec.rank - 1)]
     sizes = [None if size is None or isinstance(size, Dim) else _target_size(name, size) for size in shape]
     if len(sizes) != spec.rank or any(
         b is not None and isinstance(a, int) and a > b for a, b in zip(spec.shape, sizes, strict=True)

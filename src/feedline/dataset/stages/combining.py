@@ -108,9 +108,8 @@ class Concatenate(Stage):
 
     def read(self, demand: Demand, *inputs: Reader) -> Read:
         def read(request: Request) -> Part:
-            starts = np.array(
-                [min(at, ENDLESS) for at in itertools.accumulate((r.count for r in inputs), initial=0)]
-            )
+            edges = itertools.accumulate((each.count for each in inputs), initial=0)
+            starts = np.array([min(at, ENDLESS) for at in edges])
             sources = starts.searchsorted(request.positions, "right") - 1
             return interleaved(inputs, sources, request.at(request.positions - starts[sources]))
 
@@ -167,9 +166,8 @@ class Zip(Stage):
         known = [done.chunk.places for done in dones if not done.chunk.is_blank] or [dones[0].chunk.places]
         places = next((each for each in known if any(each.paths[:1])), known[0])
         pairs = zip(names, dones, strict=True)
-        chunk = Chunk(
-            {leaf: done.chunk.columns[name] for own, done in pairs for name, leaf in own.items()}, places
-        )
+        columns = {leaf: done.chunk.columns[name] for own, done in pairs for name, leaf in own.items()}
+        chunk = Chunk(columns, places)
         rest = Part.holding(chunk) if wish.final else Part(part.work, *(done.rest for done in dones))
         return Done(chunk, rest, good, failed)
 
@@ -181,11 +179,9 @@ def _with_own_dims(specs: Tree) -> Tree:
         if not isinstance(size, Dim):
             return size
         symbol = size.symbol
-        made = (
-            Dim(symbol.name, origin=symbol.origin, feature=symbol.feature, short_of=symbol.short_of)
-            if symbol
-            else Dim()
-        )
+        if not symbol:
+            return fresh.setdefault(size, Dim())
+        made = Dim(symbol.name, origin=symbol.origin, feature=symbol.feature, short_of=symbol.short_of)
         return fresh.setdefault(size, made)
 
     return tree.map_leaves(lambda spec: spec.with_outer(map(own, spec.outer)), specs)

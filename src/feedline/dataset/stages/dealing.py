@@ -44,9 +44,8 @@ class Deal:
         numbers, self._every = np.arange(len(files.paths)), (0, 1)
         if self._within:
             self.firsts = np.append(0, files.counts(tolerant).cumsum())
-            numbers = numbers[
-                (self.firsts[1:] > self._within.span.start) & (self.firsts[:-1] < self._within.span.stop)
-            ]
+            span = self._within.span
+            numbers = numbers[(self.firsts[1:] > span.start) & (self.firsts[:-1] < span.stop)]
         self._deals_blocks = bool(
             self._lane and files.has_table and len(numbers) < _FILES_FOR_A_LANE * self._lane.of
         )
@@ -64,9 +63,9 @@ class Deal:
     @property
     def width(self) -> int:
         """How many units are open at once."""
-        at_once = (
-            1 if self._key is None else self._blocks_at_once if self._files.has_table else _FILES_AT_ONCE
-        )
+        at_once = 1
+        if self._key is not None:
+            at_once = self._blocks_at_once if self._files.has_table else _FILES_AT_ONCE
         return -(-at_once // self._lane.of) if self._lane else at_once
 
     @functools.cached_property
@@ -116,18 +115,15 @@ class Deal:
                 own, every = self._own(len(units))
                 units = [units[each]._replace(every=every) for each in own]
             if self._key is not None:
-                units = [
-                    units[each]
-                    for each in _spread(len(units), int(key_of(self._key, group)), self._blocks_at_once)
-                ]
+                order = _spread(len(units), int(key_of(self._key, group)), self._blocks_at_once)
+                units = [units[each] for each in order]
         return [unit._replace(name=(group, number)) for number, unit in enumerate(units)]
 
     def _of_blocks(self, file: int, blocks: list[Any]) -> Iterator[Unit]:
         blocks = [block for block in blocks if block.rows]
         if self._within:
-            start, stop = (
-                edge - int(self.firsts[file]) for edge in (self._within.span.start, self._within.span.stop)
-            )
+            span, first = self._within.span, int(self.firsts[file])
+            start, stop = span.start - first, span.stop - first
             blocks = [block for block in blocks if block.first + block.rows > start and block.first < stop]
         runs: Any = range(len(blocks))
         if self._key is None and not self._lane:

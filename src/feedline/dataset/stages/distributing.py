@@ -33,9 +33,8 @@ class Distribute(Stage):
             raise ArgumentError(f"rank must be below world_size, {self.ranks}, not {self.rank}.")
         shown = f"rank={self.rank}, world_size={self.ranks}{f', lanes={self.lanes}' * bool(self.lanes)}"
         super().__init__(f"distribute({shown})", None, source)
-        # A rank that dropped a batch would be out of step.
         self.distributed = self
-        self.on_error = frozenset()
+        self.on_error = frozenset()  # A rank that dropped a batch would be out of step.
         self._check_batches()
         if self.lanes:
             self.lane, self._own = in_lanes(source, self.rank, self.ranks, self.lanes)
@@ -68,9 +67,8 @@ class Distribute(Stage):
             return DenseColumn(np.split(column.values, self.ranks, axis=1)[self.rank].copy(), column.items)
         shapes = column.shapes.copy()
         shapes[:, 0] //= self.ranks
-        return RaggedColumn(
-            column.values, shapes, column.starts + column.sizes // self.ranks * self.rank, column.items
-        )
+        starts = column.starts + column.sizes // self.ranks * self.rank
+        return RaggedColumn(column.values, shapes, starts, column.items)
 
     def _check_batches(self) -> None:
         if self.live:
@@ -84,7 +82,7 @@ class Distribute(Stage):
             )
 
     def _check_division(self) -> None:
-        for name, spec in zip(tree.names(self.input.spec), tree.leaves(self.input.spec), strict=True):
+        for name, spec in tree.named_leaves(self.input.spec):
             size = spec.shape[0] if spec.rank else None
             if isinstance(size, Dim) and size.symbol and size.symbol.short_of:
                 raise ShapeError(

@@ -90,10 +90,8 @@ class Files(Source):
 
     def detail(self) -> Any:
         paths = self.files.paths
-        return [
-            [os.path.basename(path.partition("?")[0] if "://" in path else path) for path in paths],
-            self.files.sizes,
-        ]
+        names = [os.path.basename(path.partition("?")[0] if "://" in path else path) for path in paths]
+        return [names, self.files.sizes]
 
     def content(self) -> Any:
         return self.files.content()
@@ -124,11 +122,8 @@ class Files(Source):
         def wanted(unit: Unit, piece: Piece) -> tuple[Part, np.ndarray]:
             """The piece's records, and which of them come."""
             demand.run.check()
-            records = np.arange(
-                piece.first + (unit.every[0] - piece.first) % unit.every[1],
-                piece.first + piece.rows,
-                unit.every[1],
-            )
+            own, step = unit.every
+            records = np.arange(piece.first + (own - piece.first) % step, piece.first + piece.rows, step)
             if demand.within:
                 records = records[demand.within.holds(records + deal.firsts[unit.file])]
             if piece.raw:

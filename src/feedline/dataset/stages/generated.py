@@ -162,9 +162,8 @@ class Generated(Sequential):
 
     def _elements(self, iterator: Iterator[Tree], first: int) -> Iterator[Tree]:
         for position in itertools.count(first):
-            if (
-                element := call_user(self, "the generator", lambda: next(iterator, _END), record=position)
-            ) is _END:
+            element = call_user(self, "the generator", lambda: next(iterator, _END), record=position)
+            if element is _END:
                 return
             yield element
 

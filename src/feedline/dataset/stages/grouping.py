@@ -95,9 +95,8 @@ def grouped_work(
 
     def work(part: Part, wish: Wish) -> Done:
         (groups,) = part.inputs
-        groups, _, failed = groups.computed(
-            groups.part.compute(wish) if wish.is_idle else rows_of(groups.part)
-        )
+        rows = groups.part.compute(wish) if wish.is_idle else rows_of(groups.part)
+        groups, _, failed = groups.computed(rows)
         done = so_far(Part(part.work, groups), failed)
         return done if wish.is_idle else done.then(lambda: combined(groups)).more(wish)
 

@@ -100,13 +100,8 @@ def _alternating(heads: list[Any], rounds: int) -> Part:
 
 def _restart(name: str, first: int, following: list[int], heads: list[_Head], row: int) -> Cursors:
     rounds = (row - first) // len(heads)
-    return {
-        name: {
-            "row": first + rounds * len(heads),
-            "next": following,
-            "open": [h.cursor(rounds) for h in heads],
-        }
-    }
+    places = [head.cursor(rounds) for head in heads]
+    return {name: {"row": first + rounds * len(heads), "next": following, "open": places}}
 
 
 def _fixed(restart: Restart, row: int) -> Restart:

@@ -47,9 +47,7 @@ def in_lanes(source: Stage, rank: int, ranks: int, lanes: int) -> tuple[Stage, S
             source, later = source.input, [source, *later]
         lane = source.for_lane(lanes)
     else:
-        for name, whole, part in zip(
-            tree.names(lane.spec), *map(tree.leaves, (source.spec, lane.spec)), strict=True
-        ):
+        for (name, part), whole in zip(tree.named_leaves(lane.spec), tree.leaves(source.spec), strict=True):
             if not part.rank or whole.outer != (part.outer[0] * lanes, *part.outer[1:]):
                 raise ShapeError(
                     f"cannot join the lanes' parts of {name!r}: the first axis of {whole} is not the batch.",
@@ -88,9 +86,8 @@ class Lanes(Stage):
         self._own, self._lanes, rows = own, lanes, Dim("batch")
 
         def joined(spec: tree.Tree) -> tree.Tree:
-            return spec.with_outer(
-                [spec.shape[0] * len(own) if isinstance(spec.shape[0], int) else rows, *spec.outer[1:]]
-            )
+            size = spec.shape[0] * len(own) if isinstance(spec.shape[0], int) else rows
+            return spec.with_outer([size, *spec.outer[1:]])
 
         super().__init__(f"distribute(lanes={lanes})", tree.map_leaves(joined, lane.spec), lane)
         self.branches = (lane,) * len(own)

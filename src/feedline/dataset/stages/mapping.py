@@ -102,16 +102,14 @@ class Map(RowWise):
                 return Done.nothing(failed)
             good = survivors(given.rows, failed) if failed else None
             made = dict(zip(names, results, strict=True))
-            chunk = Chunk(
-                {leaf: made.pop(leaf) for leaf in wish.leaves}, places if good is None else places.take(good)
-            )
+            places = places if good is None else places.take(good)
+            chunk = Chunk({leaf: made.pop(leaf) for leaf in wish.leaves}, places)
             if wish.final:
                 return Done.of(chunk, good, failed)
             rest = Part(part.work, given.rest, request, kept)
             source, request, kept = (rest if good is None else rest.take(good)).inputs
-            return Done(
-                chunk, Part(part.work, source, request, Chunk(kept.columns | made, kept.places)), good, failed
-            )
+            kept = Chunk(kept.columns | made, kept.places)
+            return Done(chunk, Part(part.work, source, request, kept), good, failed)
 
         return work
 
@@ -126,10 +124,9 @@ class Map(RowWise):
         return self.graph.whole
 
     def notes(self, optimize: bool) -> list[str]:
-        joined = ["runs as one program with the map before it"] * self.absorbs(self.input)
-        return joined + [
-            f"fused: {text}" for text in (optimized(self.graph.whole).fusions() if optimize else [])
-        ]
+        joined = ["runs as one program with the map before it"] if self.absorbs(self.input) else []
+        fusions = optimized(self.graph.whole).fusions() if optimize else []
+        return joined + [f"fused: {text}" for text in fusions]
 
     def remedy(self) -> str:
         if any(isinstance(node.op, Decode) for node in self.graph.whole.steps):
@@ -155,9 +152,8 @@ class Measure(Map):
         super().__init__(source, fn, seed, verb)
         self.result, self.fact = self.spec, len(source.all_leaves)
         results = (self.given.results, self.graph.results)
-        self.graph = replace(
-            self.graph, whole=Program(tree.leaves(results), self.graph.whole.guards), results=results
-        )
+        whole = Program(tree.leaves(results), self.graph.whole.guards)
+        self.graph = replace(self.graph, whole=whole, results=results)
         self.spec = source.spec
 
     def computed(self, demand: Demand) -> frozenset[int]:

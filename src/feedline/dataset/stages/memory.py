@@ -70,7 +70,7 @@ class Arrays(Source):
             )
         values = tree.map_leaves(as_value, arrays)
         lengths = {}
-        for name, value in zip(tree.names(values), tree.leaves(values), strict=True):
+        for name, value in tree.named_leaves(values):
             if not isinstance(value, Ragged) and not value.ndim:
                 advice = (
                     "Give an array with one row for each element. A tuple is a tree, and a list an array."
@@ -99,9 +99,8 @@ class Arrays(Source):
     def likeness(self) -> Any:
         """A few rows tell it from other arrays of its length."""
         rows = np.linspace(0, self._count - 1, min(self._count, 8), dtype=np.int64)
-        sample = Chunk(
-            {leaf: column.take(rows) for leaf, column in enumerate(self._columns)}, Places.numbered(rows)
-        )
+        columns = {leaf: column.take(rows) for leaf, column in enumerate(self._columns)}
+        sample = Chunk(columns, Places.numbered(rows))
         return [self.label, digest(to_elements(sample, self.spec))]
 
     def content(self) -> Any:
@@ -127,7 +126,15 @@ class Items(Source):
             with self._turn(), undisturbed(items if workers == "processes" else None):
                 self.spec = observed_spec(found) or no_elements(self.name)
         self._job = Job(
-            fetch, False, Spec("int64[]"), self.origin, self.reads, False, self.spec, advice, "the sequence"
+            fetch,
+            many=False,
+            takes=Spec("int64[]"),
+            origin=self.origin,
+            reads=self.reads,
+            go_on=False,
+            gives=self.spec,
+            advice=advice,
+            who="the sequence",
         )
         self._seeds = for_processes(self._job) if workers == "processes" else []
 

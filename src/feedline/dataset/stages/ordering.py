@@ -224,7 +224,8 @@ class Repeat(Stage):
                 restart = functools.partial(self._restart, reader.restarts(), row, number)
                 yield Segment(row + start, reader.later(Request.over(range(start, end), asked.lap)), restart)
                 start = end
-            empty, row, saved = 0 if reader.count or saved else empty + 1, row + reader.count, {}
+            empty = 0 if reader.count or saved else empty + 1
+            row, saved = row + reader.count, {}
             if empty == (_EMPTY_PASSES if may_differ else 1):
                 break
         yield Segment.empty(row, lambda position: self._cursor(row, self._passes or number))

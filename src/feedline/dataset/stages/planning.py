@@ -40,9 +40,8 @@ def planned(
     wish = Wish(frozenset(facts) | (demand.leaves if eager else set()), final=eager)
 
     def finish(done: Done) -> tuple[Part, np.ndarray]:
-        return done.rest.compact(), np.column_stack(
-            [done.chunk.columns[fact].dense().values for fact in facts]
-        )
+        lengths = np.column_stack([done.chunk.columns[fact].dense().values for fact in facts])
+        return done.rest.compact(), lengths
 
     scan = Scan(
         demand.run,

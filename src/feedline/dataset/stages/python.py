@@ -36,9 +36,6 @@ from feedline.runtime.stage import Stage
 DECLARE = (
     f"That spec was taken from the first {OBSERVED} elements. Declare it with spec=, and ? for what varies."
 )
-SLOW_PYTHON = (
-    'Write it as a traced map if you can. If it holds the GIL, use map_python(fn, workers="processes").'
-)
 
 
 def call_user(stage: Any, who: str, call: Callable[[], Any], **where: int) -> Any:
@@ -117,9 +114,8 @@ class Job:
         good, failed = survivors(len(found), misfits), failed | misfits
         if not (chunks := [each for each in chunks if each.rows]):
             return Done.nothing(failed)
-        return Done.of(
-            Chunk.concatenate(chunks), good.repeat(counts[good]) if failed or self.many else None, failed
-        )
+        slots = good.repeat(counts[good]) if failed or self.many else None
+        return Done.of(Chunk.concatenate(chunks), slots, failed)
 
     def _again(self, chunk: Chunk, keys: np.ndarray, row: int) -> list[Tree]:
         """On a new copy, as the function may have changed the first."""
@@ -233,8 +229,11 @@ class Python(RowWise):
         return self._job.fn
 
     def remedy(self) -> str:
+        if self._processes:
+            return "Write it as a traced map if you can, or cache() its results."
         return (
-            "Write it as a traced map if you can, or cache() its results." if self._processes else SLOW_PYTHON
+            "Write it as a traced map if you can. "
+            'If it holds the GIL, use map_python(fn, workers="processes").'
         )
 
     def _key(self, epoch: int) -> np.uint64 | None:
@@ -261,9 +260,8 @@ class Python(RowWise):
             if failure:
                 raise failure
 
-        with contextlib.closing(
-            results(self.input, Run(Options(), 0, peeking=True), lambda chunk: chunk)
-        ) as chunks:
+        chunks = results(self.input, Run(Options(), 0, peeking=True), lambda chunk: chunk)
+        with contextlib.closing(chunks):
             spec = observed_spec(first_results())
         return no_elements(self.name) if spec is None else spec
 

@@ -61,13 +61,11 @@ class BySize(ByLength):
             order = np.argsort(-lengths.astype(np.int64), kind="stable")
             groups = np.split(order, self._cuts(lengths[order])[1:-1])
             short = [groups.pop()] if len(groups[-1]) % self._multiple else []
-            groups = [
-                groups[each] for each in permutation(len(groups), key_of("sizes", demand.run.epoch, number))
-            ]
-            if groups := groups + short * (not self._remainder.drop):
-                part = self.batched(
-                    demand, window.part, groups, [max(len(rows), self._multiple) for rows in groups]
-                )
+            turns = permutation(len(groups), key_of("sizes", demand.run.epoch, number))
+            groups = [groups[each] for each in turns] + ([] if self._remainder.drop else short)
+            if groups:
+                sizes = [max(len(rows), self._multiple) for rows in groups]
+                part = self.batched(demand, window.part, groups, sizes)
                 yield Segment(row, part, window_restart(self.named(), window, row, len(groups), number))
                 row += len(groups)
 
@@ -114,4 +112,4 @@ class BySize(ByLength):
         while cuts[-1] < whole:
             rows = self._total // int(falling[cuts[-1]]) // self._multiple * self._multiple
             cuts.append(min(cuts[-1] + rows, whole))
-        return cuts + [len(falling)] * (whole < len(falling))
+        return [*cuts, len(falling)] if whole < len(falling) else cuts

@@ -36,10 +36,8 @@ def split(source: Stage, fractions: Sequence[Any], seed: Any, by: Callable[[Any]
         raise ArgumentError(problem, "Name every part: train, test = ds.split(0.9, 0.1)")
     seed = arguments.integer("seed", seed)
     key = key_of("split", seed, sum(stage.name == "split" for stage in source.walk()))
-    shares = [
-        _Share(*edges, seed, key)
-        for edges in itertools.pairwise([0.0, *itertools.accumulate(fractions[:-1]), 1.0])
-    ]
+    edges = [0.0, *itertools.accumulate(fractions[:-1]), 1.0]
+    shares = [_Share(low, high, seed, key) for low, high in itertools.pairwise(edges)]
     if by is not None:
         return [SplitByKey(source, by, share) for share in shares]
     _refuse_moving_slots(source)

@@ -33,7 +33,7 @@ class Unbatch(RowWise):
     multiplies = True
 
     def __init__(self, source: Stage) -> None:
-        named = dict(zip(tree.names(source.spec), tree.leaves(source.spec), strict=True))
+        named = dict(tree.named_leaves(source.spec))
         for name, spec in named.items():
             if not spec.rank:
                 raise ShapeError(

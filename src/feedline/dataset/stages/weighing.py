@@ -45,9 +45,8 @@ class MixBySize(Mixing, Sequential):
             first = min(going, key=lambda each: each.clock)
             counts = [each.due_by(first.clock, each.number <= first.number) for each in sources]
             if sum(counts):
-                order = np.concatenate(
-                    [each.due[:n] for each, n in zip(sources, counts, strict=True)]
-                ).argsort(kind="stable")
+                due = np.concatenate([each.due[:n] for each, n in zip(sources, counts, strict=True)])
+                order = due.argsort(kind="stable")
                 which = np.arange(len(sources)).repeat(counts)[order]
                 restart = functools.partial(self._restart, row, which, [each.place() for each in sources])
                 yield Segment(

@@ -39,9 +39,7 @@ class Chunks:
         mask = None if valid is None else _packed(valid)
         if types.is_struct(kind):
             fields = {}
-            for name in filter(
-                lambda name: kind.get_field_index(name) >= 0, sorted({p[0] for p in paths if p})
-            ):
+            for name in sorted({path[0] for path in paths if path and kind.get_field_index(path[0]) >= 0}):
                 inner = {path[1:] for path in paths if path[:1] == (name,)}
                 fields[name] = self._within(name).take(which, starts, counts, inner)
             struct = pa.struct([(name, each.type) for name, each in fields.items()])

@@ -66,9 +66,8 @@ class Parquet(Tabular):
         doubts: dict[int, set[str]] = {}  # By row group: the columns of which only the values can tell.
         for column, (path, in_list) in enumerate(leaves):
             is_optional = (described := metadata.schema.column(column)).max_definition_level > 0
-            for number, group in enumerate(
-                groups if is_optional and is_asked(path[:1], self.features) else ()
-            ):
+            may_lack_values = is_optional and is_asked(path[:1], self.features)
+            for number, group in enumerate(groups if may_lack_values else ()):
                 chunk = group.column(column)
                 if chunk.physical_type != described.physical_type:  # Its statistics would abort the process.
                     raise DataError("the footer is damaged.", faults.RECOVER, feature="/".join(path))

@@ -123,9 +123,8 @@ def numbers(array: Any) -> np.ndarray:
     data = array.buffers()[1]
     if types.is_boolean(array.type):
         bits = np.frombuffer(data, np.uint8)[array.offset // 8 :]
-        return np.unpackbits(bits, count=array.offset % 8 + len(array), bitorder="little")[
-            array.offset % 8 :
-        ].view(bool)
+        first = array.offset % 8
+        return np.unpackbits(bits, count=first + len(array), bitorder="little")[first:].view(bool)
     values = np.frombuffer(data, dtype_of(array.type), array.offset + len(array))[array.offset :]
     return read_only(values) if values.flags.aligned else values.copy()
 

@@ -172,9 +172,8 @@ def _check_pages(data: bytes) -> None:
             raise DataError(f"the sound is cut short: its Ogg stream breaks off at byte {len(data):,}.")
         page = data[at:stop].translate(_MIRRORED)  # Ogg's checksum is zlib's, with the bits the other way.
         checksum = zlib.crc32(page[:22] + bytes(4) + page[26:], 0xFFFFFFFF) ^ 0xFFFFFFFF
-        if checksum != int.from_bytes(page[22:26]) or number != int.from_bytes(
-            data[at + 18 : at + 22], "little"
-        ):
+        is_in_turn = number == int.from_bytes(data[at + 18 : at + 22], "little")
+        if checksum != int.from_bytes(page[22:26]) or not is_in_turn:
             raise DataError(f"the sound is damaged: the Ogg page at byte {at:,} is changed or out of turn.")
         at, number, ended = stop, number + 1, bool(data[at + 5] & 4)
     if data[at : at + 4] == b"OggS":

@@ -143,11 +143,11 @@ class Index:
         runs: list[list[int]] = [[]]
         for number, file in enumerate(self.files):
             runs[-1].append(number)
-            runs += [[]] * (_is_costly(file) or len(runs[-1]) == _RUN)
-        with contextlib.closing(
-            side_by_side(lambda run, cancel: [part(n, cancel) for n in run], runs)
-        ) as each:
-            yield from itertools.chain.from_iterable(each)
+            if _is_costly(file) or len(runs[-1]) == _RUN:
+                runs.append([])
+        made = side_by_side(lambda run, cancel: [part(n, cancel) for n in run], runs)
+        with contextlib.closing(made):
+            yield from itertools.chain.from_iterable(made)
 
     def _earlier_parts(self) -> dict[str, tuple[list[Any], np.ndarray]]:
         """By each file's key, so that one new small file costs one scan too."""

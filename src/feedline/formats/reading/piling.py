@@ -65,9 +65,8 @@ class Pile:
         try:
             saved = json.loads(item.with_suffix(".json").read_text())
             paths = {item.with_name(name): stamp for name, stamp in saved["files"].items()}
-            if len(paths) != len(self._buffers) or any(
-                _stamp(path) != stamp for path, stamp in paths.items()
-            ):
+            changed = (_stamp(path) != stamp for path, stamp in paths.items())
+            if len(paths) != len(self._buffers) or any(changed):
                 return None
             return self._columns(map(mappings.whole, map(str, paths)), saved["rows"]), saved["facts"]
         except (OSError, ValueError, KeyError, TypeError):

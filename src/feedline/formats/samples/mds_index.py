@@ -60,9 +60,8 @@ def _forms(listed: Any) -> list[tuple[str, Shard]]:
     }
     raw, packed = listed["raw_data"], listed.get("zip_data")
     shard = Shard(int(listed["samples"]), int(raw["bytes"]), dict(raw.get("hashes") or {}), columns, None)
-    if not 0 <= 4 * shard.samples < shard.size < 1 << 32 or any(
-        (size or 0) < 0 for _, size in columns.values()
-    ):
+    is_possible = 0 <= 4 * shard.samples < shard.size < 1 << 32
+    if not is_possible or any((size or 0) < 0 for _, size in columns.values()):
         raise ValueError(f"{shard.samples} samples cannot take {shard.size} bytes")
     forms = [(raw["basename"], shard)]
     if packed:

@@ -131,7 +131,7 @@ class Members(Format):
         return replace(self, element=element)
 
     def _leaves(self, names: Sequence[str]) -> dict[str, _Leaf]:
-        leaves = dict(zip(tree.names(self.element), tree.leaves(self.element), strict=True))
+        leaves = dict(tree.named_leaves(self.element))
         return {name: leaves[name] for name in names}
 
 

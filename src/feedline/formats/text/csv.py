@@ -105,9 +105,8 @@ class Csv(Tabular, Lines):
         self, layout: Header, records: Records, names: Sequence[str], is_last: bool
     ) -> Iterator[tuple[slice, Columns | DataError]]:
         odd = dict(self._odd_rows(layout, records, is_last))
-        self.columns(
-            layout, records.take(slice(0)), names
-        )  # What is wrong with the header is no row's fault.
+        # What is wrong with the header is no row's fault.
+        self.columns(layout, records.take(slice(0)), names)
 
         def run(rows: slice) -> tuple[slice, Columns | DataError]:
             return rows, self.columns(layout, records.take(rows), names)

@@ -33,9 +33,8 @@ def read_header(content: Content, line: int | None, delimiter: str | None, quote
     above = max((line or 1) - 1, 0)
     top = content.peek(Grammar(LINES), above + _LINES)
     lines = [top.text(row).decode(errors="replace") for row in range(min(top.rows, above + _LINES))]
-    if lines and (
-        told := re.fullmatch(r'"?sep=([\x01-\x7f])"?[,;\t]*', lines[0], re.IGNORECASE)
-    ):  # For Excel.
+    # A first line may name the delimiter, for Excel.
+    if lines and (told := re.fullmatch(r'"?sep=([\x01-\x7f])"?[,;\t]*', lines[0], re.IGNORECASE)):
         delimiter, above = delimiter or told[1], max(above, 1)
     while above < len(lines) and not lines[above].strip(f"{_DELIMITERS} "):
         above += 1

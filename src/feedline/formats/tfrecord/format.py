@@ -78,7 +78,7 @@ class Examples(Payloads):
         return tree.map_leaves(self.schema.specs.get, self.schema.names)
 
     def decoder(self, names: Sequence[str]) -> Callable[[Columns], Columns]:
-        features = dict(zip(tree.names(self.schema.names), tree.leaves(self.schema.names), strict=True))
+        features = dict(tree.named_leaves(self.schema.names))
         parse = self.schema.parser(features[name] for name in names)
 
         def decode(stored: Columns) -> Columns:

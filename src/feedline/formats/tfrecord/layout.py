@@ -51,18 +51,16 @@ class Layout:
         if self.spec.dtype.kind == "c" or (self.shaped and not self.is_list):
             return self
         may_lack = (self.optional or self.is_list) and isinstance(self.spec.shape[0], Dim)
-        return Field(
-            self.key, self.spec, to_column([[]], self.spec) if may_lack else None, self.is_list
-        ).exactly()
+        default = to_column([[]], self.spec) if may_lack else None
+        return Field(self.key, self.spec, default, self.is_list).exactly()
 
     def split(self, column: Column) -> dict[str, Entry]:
         """What to store, by key."""
         if self.is_list:
             return {self.key: self._steps(column)}
         extras = {}
-        counts = np.ones(
-            column.rows, np.int64
-        )  # Each record's rows at this level, and in the end its values.
+        # Each record's rows at this level, and in the end its values.
+        counts = np.ones(column.rows, np.int64)
         for depth, (key, level) in enumerate(self._levels.items()):
             column = entries(column) if depth else column
             if self.shaped:

@@ -69,9 +69,8 @@ class Sidecar:
     def load(cls, path: str, options: Mapping[str, Any] | None = None) -> "Sidecar | None":
         """The sidecar of the dataset `path`, if it has one."""
         place = location(path)
-        is_addressable = not (
-            is_url(path) and re.search(r"\?|::", path)
-        )  # A signed URL is for one file alone.
+        # A signed URL is for one file alone.
+        is_addressable = not (is_url(path) and re.search(r"\?|::", path))
         if not is_addressable or (text := read_small(place, options)) is None:
             return None
         try:

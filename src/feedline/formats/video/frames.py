@@ -101,17 +101,15 @@ class Video:
         times = [packet.pts for packet in packets] if is_timed else list(range(len(packets)))
         if name not in _ONE_FRAME_A_PACKET or None in times or len(set(times)) < len(times):
             return None
-        if not packets[0].is_keyframe or (
-            name == "mpeg4" and min(each.size for each in packets) <= _PLACEHOLDER
-        ):
+        has_placeholders = name == "mpeg4" and min(each.size for each in packets) <= _PLACEHOLDER
+        if not packets[0].is_keyframe or has_placeholders:
             return None
         is_key = np.array([packet.is_keyframe for packet in packets])
         if (np.maximum.accumulate(times) > times)[is_key].any():  # The clock jumps back, as at a splice.
             return None
         order = np.argsort(times)
-        order = order[
-            [not packets[index].is_discard for index in order.tolist()]
-        ]  # Left out by an edit list.
+        # An edit list may leave some out.
+        order = order[[not packets[index].is_discard for index in order.tolist()]]
         return None if len(order) and times[order[0]] < times[0] else order
 
     def _from_the_start(self) -> Iterator[Any]:

@@ -109,9 +109,8 @@ def ensure_shape(x: Any, shape: Any) -> Any:
     if any(isinstance(size, int) and size == -1 for size in sizes):
         raise ArgumentError("ensure_shape: a size cannot be -1.", "Write None for an axis of any size.")
     outer = len(x.spec.outer)
-    if any(
-        size not in (None, known) for size, known in zip(sizes[outer:], x.spec.shape[outer:], strict=True)
-    ):
+    ragged = zip(sizes[outer:], x.spec.shape[outer:], strict=True)
+    if any(size not in (None, known) for size, known in ragged):
         raise ShapeError(
             f"ensure_shape cannot give the ragged axes of {x.spec} the shape [{shown}].",
             "Make it dense: fl.pad_to(x, shape)",

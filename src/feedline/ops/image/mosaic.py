@@ -121,9 +121,8 @@ class Mosaic(Op):
         first, *others = (node.spec for node in inputs[:4])
         for other in others:
             sizes = zip(_beside(first.shape), _beside(other.shape), strict=False)
-            if (first.dtype, first.rank) != (other.dtype, other.rank) or any(
-                dim.equal(*pair) is False for pair in sizes
-            ):
+            is_alike = (first.dtype, first.rank) == (other.dtype, other.rank)
+            if not is_alike or any(dim.equal(*pair) is False for pair in sizes):
                 raise ShapeError(f"mosaic cannot lay {first} beside {other}: only their sizes may differ.")
         return Spec(first.dtype, (*first.shape[:-3], inputs[5].size, inputs[6].size, first.shape[-1]))
 

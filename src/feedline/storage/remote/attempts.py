@@ -47,9 +47,8 @@ class Attempts:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
-        self._error = (
-            error if isinstance(error, Exception) and not isinstance(error, DataError | Stopped) else None
-        )
+        is_ours = isinstance(error, DataError | Stopped)
+        self._error = error if isinstance(error, Exception) and not is_ours else None
         return self._error is not None
 
     def progressed(self) -> None:

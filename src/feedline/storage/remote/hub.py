@@ -45,12 +45,9 @@ class HubStore(RemoteStore):
             raise Refused(response.status_code, response.headers)
         # The Hub names the version as it redirects. The store that it redirects to has ETags of its own.
         hops = [*response.history, response]
-        named = {
-            hop.headers.get(name, "").removeprefix("W/").strip('"')
-            for hop in hops
-            for name in _VERSION_HEADERS
-        }
-        if (named := named - {""}) and not named & _names_of(file):
+        tags = (hop.headers.get(name, "") for hop in hops for name in _VERSION_HEADERS)
+        named = {tag.removeprefix("W/").strip('"') for tag in tags} - {""}
+        if named and not named & _names_of(file):
             file.expect(self.look_up(file.url))
             _names_of(file).update(named)
         if (size := response.headers.get("content-range", "").rpartition("/")[2]).isdecimal():

@@ -37,11 +37,12 @@ class Answer(NamedTuple):
         span = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)", headers.get("Content-Range", ""))
         is_part = status in (206, 416)
         is_encoded = headers.get("Content-Encoding", "") not in ("", "identity")
-        size = (
-            (span[2] if span else "0" * (status == 416 and not asked))
-            if is_part
-            else headers.get("Content-Length", "")
-        )
+        if not is_part:
+            size = headers.get("Content-Length", "")
+        elif span:
+            size = span[2]
+        else:  # Only an empty file has no first byte.
+            size = "0" if status == 416 and not asked else ""
         return cls(
             int(size) if size.isdecimal() and not is_encoded else -1,
             int((span and span[1]) or asked) if is_part else 0,

@@ -56,7 +56,9 @@ class Entry:
 
     def change(self, *, anew: bool = False) -> tuple[str, str] | None:
         """A path that is not as noted, and its stamp now. Each note is checked once, unless `anew`."""
-        for name, notes in () if self._change else self.notes(set() if anew else self._checked):
+        if self._change:
+            return self._change
+        for name, notes in self.notes(set() if anew else self._checked):
             now = ((path, stamps.stamp_like(found, path)) for path, found in notes.items())
             if change := next((each for each in now if each[1] != notes[each[0]]), None):
                 self._change = change
@@ -115,9 +117,8 @@ class Declared:
     """`depends_on`: files, folders and globs."""
 
     def __init__(self, given: Any, root: Path | None) -> None:
-        names = (
-            [given] if isinstance(given, str | os.PathLike) or not hasattr(given, "__iter__") else list(given)
-        )
+        is_one = isinstance(given, str | os.PathLike) or not hasattr(given, "__iter__")
+        names = [given] if is_one else list(given)
         if not all(isinstance(name, str | os.PathLike) and not is_url(os.fspath(name)) for name in names):
             raise ArgumentError(
                 f"depends_on takes local files, folders and globs, not {reprlib.repr(given)}."

@@ -77,7 +77,8 @@ class Filling:
     def claim(self, piece: int, **how: bool) -> Claim | None:
         with self._writing():
             claim = self._claims.claim(self.paths[piece], **how)
-        self._held |= {claim} if claim else set()
+        if claim:
+            self._held.add(claim)
         return claim
 
     def computing(self, claims: Iterable[tuple[int, Claim]]) -> Iterator[Stretch]:

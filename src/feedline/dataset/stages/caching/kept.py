@@ -27,9 +27,8 @@ def tasks(cache: Stage, run: Run, reader: Reader, slots: range = EVERYTHING) -> 
     """Each computes a stretch of the cache's input."""
     wish = Wish(cache.all_leaves, final=True)
     keeps_failures = "replace" in cache.on_error
-    return Scan(run, cache.account, reader, 0, wish, lambda: ENDLESS, keeps_failures=keeps_failures).tasks(
-        slots
-    )
+    scan = Scan(run, cache.account, reader, 0, wish, lambda: ENDLESS, keeps_failures=keeps_failures)
+    return scan.tasks(slots)
 
 
 def computed(stretches: Iterable[Stretch]) -> Iterator[Stretch]:

@@ -1,4 +1,4 @@
-"""Read in order, it fills as the first epoch goes by. By position, or by ranks, it fills first."""
+"""The `cache` stage. Read in order, it fills during the first epoch. By position or by ranks, before it."""
 
 import collections
 import contextlib
@@ -132,13 +132,13 @@ class Cache(Stage):
         if not filling:
             with waiting("filling the cache in memory"):
                 collections.deque(self._into_memory(run), maxlen=0)
-        for turn in itertools.count() if filling else ():
-            assert filling
-            filling.fill(range(filling.cut.pieces))
-            # Another rank may have read other files. If that happens twice, they cannot share a cache.
-            if self._finish(run, filling):
-                break
-            filling = self._filling(run, filling.entry.current(alone=turn > 0), self.survey())
+        else:
+            for turn in itertools.count():
+                filling.fill(range(filling.cut.pieces))
+                if self._finish(run, filling):
+                    break
+                # Another rank may have read other files. If that happens twice, they cannot share a cache.
+                filling = self._filling(run, filling.entry.current(alone=turn > 0), self.survey())
         assert self._kept
         return self._kept
 
