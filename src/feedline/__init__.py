@@ -22,10 +22,10 @@ from feedline.dataset.dataset import Dataset
 from feedline.dataset.queue import Queue
 from feedline.dataset.sources.arrays import read_binary, read_npy, read_tokens
 from feedline.dataset.sources.basic import from_arrays, from_generator, from_sequence, mix, range, zip
-from feedline.dataset.sources.folder import read_image_folder
+from feedline.dataset.sources.examples import read_array_record
+from feedline.dataset.sources.image_folder import read_image_folder
 from feedline.dataset.sources.pytorch import from_torch
 from feedline.dataset.sources.reading import read
-from feedline.dataset.sources.records import read_array_record
 from feedline.dataset.sources.samples import read_mds, read_webdataset
 from feedline.dataset.sources.tables import from_arrow, read_arrow, read_parquet
 from feedline.dataset.sources.texts import read_csv, read_jsonl, read_text

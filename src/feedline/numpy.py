@@ -16,7 +16,7 @@ from feedline.core.errors import public
 from feedline.core.ragged import String
 from feedline.core.spec import as_dtype
 from feedline.graph.dispatch import BY_NUMPY, IMPLEMENTATIONS, dispatch, dispatch_ufunc
-from feedline.graph.memory import View
+from feedline.graph.in_place import View
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import holds_traced, is_tracing, note_call
 from feedline.ops.numpy import making

@@ -10,14 +10,11 @@ import pyarrow.parquet as pq
 import feedline as fl
 from feedline.core.column import nest
 from feedline.core.ragged import to_values
+from tests.formats.case import text_of
 from tests.formats.records.support import framed
 
 SPEC = {"id": "int64[]", "text": "bytes[]"}
 ROW = np.dtype([("id", ">i8"), ("text", "S56")])
-
-
-def text_of(number):
-    return b"row %d" % number + b"." * (number % 40)
 
 
 class Sketch:

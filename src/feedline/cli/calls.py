@@ -11,7 +11,7 @@ import feedline as fl
 from feedline.cli.terminal import WrongCall
 from feedline.core import tree
 from feedline.core.text import counted, did_you_mean, listing
-from feedline.dataset.sources.records import read_parquet_examples
+from feedline.dataset.sources.examples import read_parquet_examples
 from feedline.dataset.stages.files import Files
 from feedline.formats.reading.source import Source
 from feedline.formats.tfds.info import Folder, Split

@@ -24,7 +24,8 @@ from feedline.formats.images.folder import SUFFIXES
 from feedline.formats.tfds.info import Folder, splits_of
 from feedline.formats.tfrecord.format import Payloads
 from feedline.storage import splits
-from feedline.storage.paths import check_complete, is_companion
+from feedline.storage.companions import is_companion
+from feedline.storage.paths import check_complete
 from feedline.storage.urls import bare
 
 _FORMATS = sorted(name.removeprefix("read_") for name in dir(fl) if name.startswith("read_"))

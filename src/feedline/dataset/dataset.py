@@ -14,20 +14,21 @@ from feedline.dataset.explain import explain
 from feedline.dataset.sheet import Sheet, contact_sheet
 from feedline.dataset.stages import collation
 from feedline.dataset.stages.batching import Batch, CollationFor, Remainder
+from feedline.dataset.stages.batching_by_size import BySize
 from feedline.dataset.stages.buckets import Buckets
 from feedline.dataset.stages.buffered import BufferedShuffle
 from feedline.dataset.stages.caching import Cache
 from feedline.dataset.stages.combining import Concatenate, Zip
 from feedline.dataset.stages.concatenating import Concatenated
 from feedline.dataset.stages.distributing import Distribute
+from feedline.dataset.stages.in_memory import Counter
 from feedline.dataset.stages.mapping import Filter, Map
-from feedline.dataset.stages.memory import Counter
-from feedline.dataset.stages.ordering import Repeat, Shuffle, Slice
+from feedline.dataset.stages.ordering import Repeat, Shuffle
 from feedline.dataset.stages.packing import Pack
 from feedline.dataset.stages.python import FilterPython, FlatMap, Python
 from feedline.dataset.stages.rowwise import EnsureSpec
-from feedline.dataset.stages.sized import BySize
 from feedline.dataset.stages.splitting import split
+from feedline.dataset.stages.subsets import Slice
 from feedline.dataset.stages.unbatching import unbatch
 from feedline.integrations.callers import refuse_plain_trainer
 from feedline.integrations.lightning import refuse_resuming

@@ -14,7 +14,7 @@ from feedline.core.spec import Spec
 from feedline.core.text import did_you_mean, listing
 from feedline.core.tree import Tree
 from feedline.graph.dispatch import ESCAPE, STAND_IN
-from feedline.graph.memory import Memory
+from feedline.graph.in_place import Memory
 from feedline.graph.node import Constant, Input, Node
 from feedline.graph.program import Program
 from feedline.graph.purity import is_users, without_hidden_randomness

@@ -21,7 +21,7 @@ from feedline.graph.dispatch import (
     dispatch,
     unsupported,
 )
-from feedline.graph.memory import Memory, Place, View
+from feedline.graph.in_place import Memory, Place, View
 from feedline.graph.node import Node
 from feedline.graph.operand import BINARY, Operand, as_key, python_operator
 

@@ -24,7 +24,7 @@ from feedline.core.ragged import to_values
 from feedline.core.spec import BYTES, Spec
 from feedline.core.values import as_value, spec_of, to_column
 from feedline.graph.dispatch import ESCAPE, IMPLEMENTATIONS, instances
-from feedline.graph.memory import Memory, View
+from feedline.graph.in_place import Memory, View
 from feedline.graph.node import Constant, Node, Pick
 from feedline.graph.op import Op
 from feedline.graph.program import check_result

@@ -18,7 +18,7 @@ from feedline.core.spec import Spec, kind_of
 from feedline.core.text import counted
 from feedline.core.tree import Tree
 from feedline.graph.function import accepts, as_results
-from feedline.graph.memory import Memory, State, set_aside
+from feedline.graph.in_place import Memory, State, set_aside
 from feedline.graph.node import Constant, Input, Node, next_serial
 from feedline.graph.op import Op
 from feedline.graph.program import Program

@@ -6,22 +6,20 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.text import counted, did_you_mean, listing
 from feedline.storage import urls
+from feedline.storage.companions import METADATA_SUFFIX, IsData, is_asked_for, is_companion, is_hidden
 from feedline.storage.entry import Entry
 from feedline.storage.lookups import Store, look_up_all, try_listing
 from feedline.storage.stores import LocalStore, store_of
 from feedline.storage.threads import side_by_side
 from feedline.storage.urls import is_url
 
-METADATA_SUFFIX = ".feedline.json"
 PARTITION = re.compile(r"([^=*?]+)=(.*)")  # The name of a folder that stands for a column's value.
-
-IsData: TypeAlias = Callable[[str], bool]  # Whether a name is that of one of a format's files.
 
 _MOST_NUMBERED = 1_000_000
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
@@ -29,12 +27,6 @@ _NOT_DATA = {"_temporary", "_delta_log"}  # Spark's folders for unfinished work,
 _MOST_MISSING = 100  # Stop looking for shards after this many.
 _SHARD = re.compile(r"(.*-)(\d{5,})(-of-(\d{5,})[^/]*)", re.DOTALL)
 _SHARD_SET = re.compile(r"(.*)@(\d+)(\.[^/]*)?", re.DOTALL)
-_COMPANION_NAME = re.compile(
-    r"^_|^(readme|licen[cs]e|manifest|meta(data)?|index|schema|stat(istic)?s|success|\w+sums)(\.\w+)?$"
-    r"|(\.(\w*idx|\w*index|meta(data)?|jsonl?|ya?ml|toml|xml|html|txt|pbtxt|md|[ct]sv|log|ini|db|py|sh|ipynb"
-    r"|np[yz]|pkl|crc|md5|sha\d+|lock|tmp|done|success)|[_-](index|idx|metadata)|_\$folder\$)$",
-    re.IGNORECASE,
-)
 
 
 def resolve(files: Any, options: dict[str, Any], is_data: IsData) -> list[Entry]:
@@ -97,7 +89,7 @@ def _expand(name: str, store: Store, is_data: IsData) -> list[Entry]:
     """The files of a name that is not that of one file."""
     if (inside := store.listing(name)) is not None:
         inside = _partitioned(name, inside, store) or inside
-        known = [path for path in inside if not _is_hidden(own := os.path.basename(path)) and is_data(own)]
+        known = [path for path in inside if not is_hidden(own := os.path.basename(path)) and is_data(own)]
         return _data_among(known or inside, name, "*", store, is_data)
     if parts := _SHARD_SET.fullmatch(name):
         return _shard_set(name, parts[1], int(parts[2]), parts[3] or "", store, is_data)
@@ -149,7 +141,7 @@ def _data_among(paths: list[str], name: str, pattern: str, store: Store, is_data
     for path, file in zip(wanted, look_up_all([(path, store) for path in wanted], _is_plain), strict=True):
         if file:
             files.append(file)
-        elif _is_asked_for(path, pattern) and not any(each.startswith(f"{path}/") for each in paths):
+        elif is_asked_for(path, pattern) and not any(each.startswith(f"{path}/") for each in paths):
             files += _expand(path, store, is_data)  # Spark writes a folder where others write a file.
     if not files:
         names = sorted(os.path.basename(path.rstrip("/")) for path in paths)
@@ -160,21 +152,6 @@ def _data_among(paths: list[str], name: str, pattern: str, store: Store, is_data
         )
     check_complete([urls.bare(file.path) for file in files], pattern)
     return files
-
-
-def is_companion(name: str, pattern: str, is_data: IsData = lambda _: False) -> bool:
-    """Whether a file is of a kind that lies beside the data: a marker, an index, metadata or notes."""
-    if _is_hidden(name):
-        return True
-    return bool(_COMPANION_NAME.search(name)) and not _is_asked_for(name, pattern) and not is_data(name)
-
-
-def _is_asked_for(name: str, pattern: str) -> bool:
-    return bool(suffix := os.path.splitext(name)[1]) and pattern.endswith(suffix)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.endswith(METADATA_SUFFIX)
 
 
 def check_complete(paths: list[str], pattern: str) -> None:

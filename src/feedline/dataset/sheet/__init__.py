@@ -5,31 +5,26 @@ import functools
 import io
 import itertools
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from feedline.core import arguments, tree
 from feedline.core.dim import Size
 from feedline.core.errors import ArgumentError, DataError, ShapeError, public
-from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec
 from feedline.core.storage import replacing
-from feedline.core.text import printable
 from feedline.core.tree import Tree
 from feedline.dataset.sheet import marks
+from feedline.dataset.sheet.captions import ClassNames, caption_of, class_name
 from feedline.dataset.sheet.grid import laid_out, tile_of
 from feedline.ops.image import decode
 
 MAX_COUNT = 1024
 _TILE, _SCENE_TILE = 160, 256  # In pixels.
-_LINES = 3
 _SAMPLE = 4  # How many byte strings of a leaf are tried as images, as the first may be damaged.
-_LABELS = ("label", "class", "target")
-
-ClassNames: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]] | None  # With several labels, by leaf.
 
 
 class Sheet:
@@ -84,7 +79,7 @@ def contact_sheet(
         raise DataError("there is nothing to show: no element holds an image.")
     tiles = [_displayable([_pixels(row[leaf]) for row in rows]) for leaf in depths]
     others = {name: leaf for leaf, name in enumerate(tree.names(spec)) if leaf not in depths | drawn_over}
-    captions = [_caption({name: row[leaf] for name, leaf in others.items()}, class_names) for row in rows]
+    captions = [caption_of({name: row[leaf] for name, leaf in others.items()}, class_names) for row in rows]
     side = _SCENE_TILE if scenes else _TILE
 
     def view(leaf: int, pixels: np.ndarray | None, row: list[Any]) -> Any:
@@ -93,7 +88,7 @@ def contact_sheet(
         tile, names = tile_of(pixels, side), class_names if isinstance(class_names, Sequence) else ()
         if leaf not in scenes:
             return tile
-        return scenes[leaf].drawn(tile, pixels.shape[:2], row, functools.partial(_named, names))
+        return scenes[leaf].drawn(tile, pixels.shape[:2], row, functools.partial(class_name, names))
 
     cells = [
         list(map(view, depths, images, itertools.repeat(row)))
@@ -201,34 +196,3 @@ def _displayable(images: list[np.ndarray | None]) -> list[np.ndarray | None]:
         return np.nan_to_num((image - np.float64(low)) * scale).clip(0, 255).round().astype(np.uint8)
 
     return [None if image is None else stretched(image) for image in images]
-
-
-def _caption(values: dict[str, Any], class_names: ClassNames) -> list[str]:
-    """The label first, and then other scalars. In a tuple, the first leaf that can be a label is one."""
-
-    labels: list[str] = []
-    rest = []
-    for name, leaf in values.items():
-        if isinstance(leaf, Ragged):
-            continue
-        value = np.asarray(leaf, object if isinstance(leaf, bytes) else None)
-        last = name.rpartition("/")[2].lower()
-        is_label = not labels and (last.isdigit() or any(word in last for word in _LABELS))
-        names = class_names.get(name) if isinstance(class_names, Mapping) else class_names
-        is_label |= isinstance(class_names, Mapping) and name in class_names
-        named = functools.partial(_named, () if names is None else names)
-        if is_label and value.dtype.kind in "iu" and value.ndim <= 1 and value.size:
-            labels.append(", ".join(map(named, value.ravel()[:8].tolist())))
-        elif is_label and value.dtype.kind == "f" and value.ndim == 1 and value.size > 1:
-            # It is one-hot, or mixed.
-            best = [index for index in (-value).argsort(kind="stable")[:2] if value[index] > value.min()]
-            labels += [f"{value[index]:.2f} " * bool(value[index] != 1) + named(index) for index in best]
-        elif value.size == 1:
-            item = value.item()
-            text = item[:200].decode(errors="replace") if isinstance(item, bytes) else item
-            rest.append(f"{last}: {text:.4g}" if isinstance(text, float) else f"{last}: {text}")
-    return [printable(line) for line in (labels + rest)[:_LINES]]
-
-
-def _named(names: Sequence[str], number: int) -> str:
-    return str(names[number] if 0 <= number < len(names) else number)

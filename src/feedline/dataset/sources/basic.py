@@ -8,9 +8,9 @@ from feedline.core.tree import Tree, leaves, map_leaves
 from feedline.dataset.dataset import Dataset, stage_of
 from feedline.dataset.stages.combining import Zip
 from feedline.dataset.stages.generated import Generated
-from feedline.dataset.stages.memory import Arrays, Items, Range
+from feedline.dataset.stages.in_memory import Arrays, Items, Range
 from feedline.dataset.stages.mixing import Mix
-from feedline.dataset.stages.weighing import MixBySize
+from feedline.dataset.stages.mixing_by_size import MixBySize
 
 
 @public

@@ -37,8 +37,8 @@ def from_torch(
     """
     from torch.utils.data import IterableDataset
 
-    from feedline.dataset.sources.loader import Loader
-    from feedline.dataset.stages.loading import collated
+    from feedline.dataset.sources.torch_loader import Loader
+    from feedline.dataset.stages.torch_loading import collated
 
     is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if isinstance(dataset, IterableDataset) or not is_indexed:

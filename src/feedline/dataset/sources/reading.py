@@ -13,7 +13,8 @@ from feedline.dataset.stages.files import Files
 from feedline.formats.format import has_suffix
 from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.format import Payloads
-from feedline.storage.paths import is_companion, resolve
+from feedline.storage.companions import is_companion
+from feedline.storage.paths import resolve
 
 Features: TypeAlias = Mapping[str, Any] | Sequence[str] | None
 Options: TypeAlias = Mapping[str, Any] | None

@@ -10,7 +10,7 @@ from feedline.core.errors import ArgumentError, DataError, public
 from feedline.core.text import counted, listing
 from feedline.core.tree import Tree
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.sources.records import read_array_record, read_parquet_examples
+from feedline.dataset.sources.examples import read_array_record, read_parquet_examples
 from feedline.dataset.sources.tfrecords import read_tfrecords
 from feedline.dataset.stages.sources import Source
 from feedline.formats.grouping import known_sizes

@@ -15,7 +15,7 @@ from feedline.core.errors import ArgumentError, DataError
 from feedline.core.keys import key_of
 from feedline.core.spec import as_specs
 from feedline.core.tree import Tree
-from feedline.dataset.stages.python import DECLARE, call_user, no_elements
+from feedline.dataset.stages.calling import DECLARE, call_user, no_elements
 from feedline.runtime.demand import Demand
 from feedline.runtime.failing import blame, tried
 from feedline.runtime.parts import Done, Part, Wish

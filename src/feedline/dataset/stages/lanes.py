@@ -9,7 +9,8 @@ from feedline.core.dim import Dim
 from feedline.core.errors import ArgumentError, ShapeError
 from feedline.dataset.stages.batching import Batching
 from feedline.dataset.stages.grouping import Groups, grouped_work, so_far
-from feedline.dataset.stages.ordering import Repeat, Slice
+from feedline.dataset.stages.ordering import Repeat
+from feedline.dataset.stages.subsets import Slice
 from feedline.runtime.demand import Demand, Lane
 from feedline.runtime.order import Request, inner_lap
 from feedline.runtime.parts import Done, Part, Wish, Work

@@ -15,7 +15,8 @@ from feedline.core.spec import Spec
 from feedline.dataset.stages.buffered import BufferedShuffle
 from feedline.dataset.stages.generated import Generated
 from feedline.dataset.stages.mapping import Filter
-from feedline.dataset.stages.ordering import Repeat, Subset
+from feedline.dataset.stages.ordering import Repeat
+from feedline.dataset.stages.subsets import Subset
 from feedline.dataset.stages.unbatching import Unbatch
 from feedline.graph.trace import as_tensor
 from feedline.ops.text import hash_bucket

@@ -22,8 +22,8 @@ from feedline.formats.tfrecord.records.framing import LONGEST
 from feedline.formats.tfrecord.records.payloads import STORED, verified
 from feedline.formats.tfrecord.records.scan import scan
 from feedline.formats.tfrecord.schema import Schema
+from feedline.storage.companions import is_companion
 from feedline.storage.file import File
-from feedline.storage.paths import is_companion
 
 _NAME = re.compile(r"(\.(tf_?)?rec(ord)?s?|-of-\d{5,})(\.(gz|gzip|z|zz|zlib))?$", re.IGNORECASE)
 

@@ -22,7 +22,7 @@ from feedline.formats.reading.source import Source
 from feedline.formats.tfrecord.layout import Layout
 from feedline.formats.tfrecord.schema import Schema
 from feedline.storage import faults
-from feedline.storage.paths import METADATA_SUFFIX
+from feedline.storage.companions import METADATA_SUFFIX
 from feedline.storage.small_files import read_small
 from feedline.storage.stores import is_url
 

@@ -10,7 +10,7 @@ from feedline.core.dim import Dim
 from feedline.core.errors import ShapeError
 from feedline.core.spec import as_dtype
 from feedline.graph.dispatch import dispatch, instances, replaced, unsupported
-from feedline.graph.memory import Memory, View
+from feedline.graph.in_place import Memory, View
 from feedline.graph.sizes import TracedDim, expect
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import as_tensor, holds_traced, implements, keep_guard, may_share, traced

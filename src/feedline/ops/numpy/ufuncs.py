@@ -11,7 +11,7 @@ from feedline.core.column import Column, DenseColumn, share_items
 from feedline.core.errors import GuardError, ShapeError
 from feedline.core.spec import BYTES, Spec, as_dtype, dtype_name
 from feedline.graph.dispatch import unsupported
-from feedline.graph.memory import Memory
+from feedline.graph.in_place import Memory
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor

@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline.core.dim import Dim, Size
 from feedline.core.errors import ShapeError
-from feedline.graph.memory import View
+from feedline.graph.in_place import View
 from feedline.graph.node import Node
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, view

@@ -10,7 +10,7 @@ from feedline.core.column import Column, copy_runs, share_items
 from feedline.core.errors import ArgumentError, GuardError, ShapeError, TraceError
 from feedline.core.spec import Spec
 from feedline.graph.dispatch import store, writable
-from feedline.graph.memory import View
+from feedline.graph.in_place import View
 from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import Expect, expect

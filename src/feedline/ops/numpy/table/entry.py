@@ -12,7 +12,7 @@ from feedline.core.errors import FeedlineError
 from feedline.core.spec import Spec
 from feedline.core.values import spec_of
 from feedline.graph.dispatch import BY_NUMPY, instances, name_of, unsupported
-from feedline.graph.memory import Memory
+from feedline.graph.in_place import Memory
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply, as_tensor, check_accepts, may_share, traced

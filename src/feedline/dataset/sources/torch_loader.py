@@ -4,7 +4,7 @@ from typing import Any
 
 from feedline.core.errors import ArgumentError, public
 from feedline.dataset.dataset import Dataset
-from feedline.dataset.stages.loading import Load
+from feedline.dataset.stages.torch_loading import Load
 from feedline.integrations import accelerate, parcels
 from feedline.integrations.callers import caller
 from feedline.integrations.cuda import Move

@@ -20,7 +20,7 @@ from feedline.core.functions.watching import Reads
 from feedline.core.keys import key_of
 from feedline.core.origin import Origin
 from feedline.core.spec import as_specs
-from feedline.dataset.stages.python import call_user, pickled
+from feedline.dataset.stages.calling import call_user, pickled
 from feedline.dataset.stages.rowwise import RowWise
 from feedline.integrations import parcels
 from feedline.runtime.demand import Demand

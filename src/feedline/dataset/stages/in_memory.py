@@ -21,7 +21,7 @@ from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, as_specs
 from feedline.core.tree import Tree
 from feedline.core.values import as_value, rows_column
-from feedline.dataset.stages.python import (
+from feedline.dataset.stages.calling import (
     DECLARE,
     Job,
     call_user,
