@@ -1,20 +1,13 @@
-import io
-
 import numpy as np
 import pytest
 from PIL import Image
 
 import feedline as fl
 from feedline.dataset.sheet import contact_sheet
+from tests.pictures import saved
 
 COLOURS = np.uint8([[255, 0, 0], [0, 255, 0], [0, 0, 255], [255, 255, 0], [0, 0, 0]])
 IMAGES = np.ones((5, 20, 30, 3), np.uint8) * COLOURS[:, None, None]
-
-
-def png(pixels):
-    with io.BytesIO() as file:
-        Image.fromarray(pixels).save(file, "PNG")
-        return file.getvalue()
 
 
 def first_row(sheet, count=4):
@@ -30,7 +23,7 @@ def first_row(sheet, count=4):
         IMAGES / 255,
         IMAGES / 127.5 - 1,
         np.float32((IMAGES - [124, 116, 104]) / [58, 57, 60]).transpose(0, 3, 1, 2),
-        [png(image) for image in IMAGES],
+        [saved(image) for image in IMAGES],
         fl.Ragged([image[: 10 + index] for index, image in enumerate(IMAGES)]),
     ],
     ids=["uint8", "unit", "signed", "normalised", "encoded", "ragged"],
@@ -77,7 +70,7 @@ def test_several_labels_have_their_own_names():
 
 
 def test_a_damaged_file_is_marked_and_the_rest_are_shown():
-    sheet = fl.from_arrays([png(IMAGES[0])[:40], png(IMAGES[1])]).show()
+    sheet = fl.from_arrays([saved(IMAGES[0])[:40], saved(IMAGES[1])]).show()
     assert first_row(sheet)[1].tolist() == [0, 255, 0]
     red, green, _ = np.moveaxis(np.asarray(sheet.image)[8:168, 8:168].astype(int), 2, 0)
     assert (red - green > 100).any()  # The notice.

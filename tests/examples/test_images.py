@@ -1,23 +1,16 @@
 """The image examples, on pictures that show what was done to them, and against Pillow."""
 
-import io
-
 import numpy as np
 import pytest
 from PIL import Image
 
 import feedline as fl
 from examples.pipelines import contrastive, detection, vision_transformer
-
-
-def png(pixels):
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return file.getvalue()
+from tests.pictures import saved
 
 
 def write_images(folder, images):
-    records = [{"image/encoded": png(image), "image/class/label": n} for n, image in enumerate(images)]
+    records = [{"image/encoded": saved(image), "image/class/label": n} for n, image in enumerate(images)]
     fl.write_tfrecords(folder / "train.tfrecord", records)
     return folder
 
@@ -30,7 +23,7 @@ def test_detection_boxes_stay_on_their_objects(tmp_path):
         image[top:bottom, left:right, channel] = 255
     objects = dict(zip(detection.CORNERS, np.float32(corners / [300, 400, 300, 400]).T, strict=True))
     objects |= {"image/object/class/label": [0, 1, 2], "image/object/is_crowd": [0, 0, 1]}
-    fl.write_tfrecords(tmp_path / "train.tfrecord", [objects | {"image/encoded": png(image)}])
+    fl.write_tfrecords(tmp_path / "train.tfrecord", [objects | {"image/encoded": saved(image)}])
 
     batch, sides, counts = detection.pipeline(tmp_path, 32).first(), set(), set()
     for pixels, boxes, classes in zip(batch["image"], batch["boxes"], batch["classes"], strict=True):

@@ -13,6 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import feedline as fl
+from tests.integrations.trainers import lists
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 forks = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
@@ -37,10 +38,6 @@ def drawing(workers="processes", **options):
         return torch.tensor([index, random.random(), np.random.rand(), torch.rand(()), held], dtype=float)
 
     return fl.from_torch(Items(item), 4, shuffle=True, workers=workers, **options)
-
-
-def lists(batches):
-    return [batch.tolist() for batch in batches]
 
 
 @pytest.mark.parametrize("workers", ["processes", "threads", None])

@@ -1,14 +1,13 @@
 """Random programs from all ops, dtypes and sources give the same fused, unfused and on real arrays."""
 
-import io
 import random
 import warnings
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import feedline as fl
+from tests.pictures import saved
 from tests.scenarios.lines import FAMILIES, TABLED, filled, split, written
 
 DTYPES = ["bool", "uint8", "uint8", "float16", "float32", "float32", "float64", "complex64"]
@@ -34,11 +33,6 @@ fl.random.choice(x, 3) ; x[fl.random.integers(2) :]
 """)
 
 
-def encoded(image, kind):
-    Image.fromarray(image).save(file := io.BytesIO(), kind)
-    return file.getvalue()
-
-
 def source(chance, folder):
     """A dataset of dicts with a small number `i`, and the line that makes the first array of one."""
     rng, dtype = np.random.default_rng(chance.getrandbits(32)), chance.choice(DTYPES)
@@ -61,7 +55,7 @@ def source(chance, folder):
         return fl.from_sequence(rows).batch(3).map(lambda ex: ex | {"i": ex["i"][1]}), "ex['x']"
     if kind in ("PNG", "JPEG"):
         return fl.from_sequence(
-            [row | {"x": encoded(row["x"], kind)} for row in rows]
+            [row | {"x": saved(row["x"], kind)} for row in rows]
         ), "fl.image.decode(ex['x'])"
     rows = [row | {"x": row["x"].tobytes()} for row in rows]
     path = folder / f"{chance.getrandbits(64)}.tfrecords"

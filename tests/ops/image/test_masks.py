@@ -7,15 +7,10 @@ import pytest
 from PIL import Image
 
 import feedline as fl
+from tests.pictures import saved
 
 CLASSES = np.random.default_rng(0).integers(0, 4, (9, 13), np.uint8)
 COLOURS = [0, 0, 0, 128, 0, 0, 0, 128, 0, 128, 128, 0]
-
-
-def saved(image, kind="PNG", **options):
-    file = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, kind, **options)
-    return file.getvalue()
 
 
 def with_palette(palette=COLOURS):

@@ -1,20 +1,14 @@
 """A scene is an element like any other."""
 
-import io
 import pickle
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import feedline as fl
+from tests.pictures import saved
 
 Scene = fl.image.Scene
-
-
-def saved(pixels):
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
 
 
 def scenes(cut=0):
