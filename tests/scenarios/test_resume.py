@@ -131,6 +131,13 @@ def test_damaged_states(change, message):
         fl.range(5).load_state_dict(fl.range(5).state_dict() | change)
 
 
+@pytest.mark.parametrize(("old", "new"), [('"used"', '"usde"'), ('"slot", ', '"slot", 1'), ('"="', "null")])
+def test_damaged_cursors(old, new):
+    ds = fl.range(50).filter(lambda x: x % 3 > 0).batch(4)
+    with pytest.raises(fl.StateError, match="damaged"):
+        ds.load_state_dict(json.loads(json.dumps(state_after(ds, 3)).replace(old, new)))
+
+
 def test_states_in_other_forms():
     state = state_after(fl.range(5), 3)
     as_arrays = state | {"position": np.array(3), "epoch": np.int32(0), "stages": tuple(state["stages"])}

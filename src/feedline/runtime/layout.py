@@ -2,7 +2,8 @@
 
 `torch.distributed.checkpoint` takes dicts apart, merges the ranks' keys, and loads only the keys that a fresh
 state has. So all states of a pipeline have the same keys, one of them for each of the rank's lanes. Under
-each is a list with no dict in it: the epoch and position at which the cursors were taken, and the cursors.
+each is a list with no dict in it: the epoch and position at which the cursors were taken, the cursors, and
+a checksum, as a wrong cursor would give wrong rows.
 """
 
 import base64
@@ -12,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.runtime.readers import Cursors, above, below
-from feedline.runtime.stage import Stage
+from feedline.runtime.stage import Stage, digest
 
 _DICT = "="  # Starts a list of keys and values in turn.
 _FEW = 4  # With random access, more cursors are compressed: they are much alike, and a state should be small.
@@ -20,17 +21,14 @@ _FEW = 4  # With random access, more cursors are compressed: they are much alike
 
 def laid_out(stage: Stage, cursors: Cursors, origin: Cursors, at: list[int]) -> dict[str, Any]:
     if not (ranks := stage.distributed) or not ranks.lanes:
-        flat = _flat(cursors)
-        if len(cursors) > _FEW and stage.is_counted and stage.is_cheap():
-            flat = base64.b85encode(zlib.compress(json.dumps(flat, separators=(",", ":")).encode())).decode()
-        return {"cursors": [*at, flat]}
+        return {"cursors": _entry(at, cursors, len(cursors) > _FEW and stage.is_counted and stage.is_cheap())}
     width = ranks.lanes // ranks.ranks
     lanes = {name.partition("/")[0] for name in cursors if "/" in name}
     lanes |= {str(ranks.rank * width + lane) for lane in range(width)}
     return {
-        "cursors": [*at, _flat({name: each for name, each in cursors.items() if "/" not in name})],
-        "lanes": {lane: [*at, _flat(below(f"{lane}/", cursors))] for lane in sorted(lanes, key=int)},
-        "origin": [at[0], 0, _flat(origin)],
+        "cursors": _entry(at, {name: each for name, each in cursors.items() if "/" not in name}),
+        "lanes": {lane: _entry(at, below(f"{lane}/", cursors)) for lane in sorted(lanes, key=int)},
+        "origin": _entry([at[0], 0], origin),
     }
 
 
@@ -40,8 +38,13 @@ def cursors_in(state: Mapping[str, Any], epoch: int, position: int) -> tuple[Cur
     def usable(entry: Any) -> dict[str, Any]:
         if not (entry and entry[0] == epoch and entry[1] <= position):
             return {}
-        is_packed = isinstance(entry[2], str)
-        return _nested(json.loads(zlib.decompress(base64.b85decode(entry[2]))) if is_packed else entry[2])
+        *at, flat, checksum = entry
+        found = _nested(
+            json.loads(zlib.decompress(base64.b85decode(flat))) if isinstance(flat, str) else flat
+        )
+        if checksum != _checksum(at, found):
+            raise ValueError("the cursors are not as they were saved")
+        return found
 
     cursors = usable(state.get("cursors"))
     for lane, entry in state.get("lanes", {}).items():
@@ -49,11 +52,23 @@ def cursors_in(state: Mapping[str, Any], epoch: int, position: int) -> tuple[Cur
     return cursors, usable(state.get("origin"))
 
 
-def _flat(value: Any) -> Any:
+def _entry(at: list[int], cursors: Cursors, is_packed: bool = False) -> list[Any]:
+    flat = _flat(cursors)
+    if is_packed:
+        flat = base64.b85encode(zlib.compress(json.dumps(flat, separators=(",", ":")).encode())).decode()
+    return [*at, flat, _checksum(at, cursors)]
+
+
+def _checksum(at: list[int], cursors: Cursors) -> str:
+    return digest([*map(int, at), _flat(cursors, states=False)])
+
+
+def _flat(value: Any, states: bool = True) -> Any:
     if isinstance(value, Mapping):  # A generator's own state may be anything. A tuple is left whole.
-        pairs = ((key, (each,) if key == "state" else _flat(each)) for key, each in value.items())
+        kept = [(key, each) for key, each in value.items() if states or key != "state"]
+        pairs = ((key, (each,) if key == "state" else _flat(each, states)) for key, each in kept)
         return [_DICT, *(each for pair in pairs for each in pair)]
-    return list(map(_flat, value)) if isinstance(value, list | tuple) else value
+    return [_flat(each, states) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _nested(value: Any) -> Any:
