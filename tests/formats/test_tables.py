@@ -153,7 +153,8 @@ def test_a_glob_reads_the_folders_that_spark_names_as_files(tmp_path):
 def test_what_a_hugging_face_map_leaves_in_a_folder_is_not_data(tmp_path):
     for name in ("data-00000-of-00001", "cache-0123456789abcdef", "cache-0123456789abcdef_00000_of_00002"):
         ipc(pa.table({"x": [1]}), tmp_path / name)
-    assert column(fl.read([tmp_path])) == [1]
+    assert column(fl.read([tmp_path])) == column(fl.read(tmp_path / "*.arrow")) == [1]
+    assert column(fl.read(tmp_path / "cache-*.arrow")) == [1, 1]
 
 
 @pytest.mark.parametrize("nested", [lambda time: time, lambda time: [{"at": time}]])

@@ -15,11 +15,13 @@ _COMPANION_NAME = re.compile(
     r"|np[yz]|pkl|crc|md5|sha\d+|lock|tmp|done|success)|[_-](index|idx|metadata)|_\$folder\$)$",
     re.IGNORECASE,
 )
+# What Hugging Face's `map` and `filter` leave beside the data, with the same suffix and the same rows.
+_CACHE_NAME = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 
 
 def is_companion(name: str, pattern: str, is_data: IsData = lambda _: False) -> bool:
     """Whether a file is of a kind that lies beside the data: a marker, an index, metadata or notes."""
-    if is_hidden(name):
+    if is_hidden(name) or (_CACHE_NAME.fullmatch(name) and not pattern.startswith("cache")):
         return True
     return bool(_COMPANION_NAME.search(name)) and not is_asked_for(name, pattern) and not is_data(name)
 

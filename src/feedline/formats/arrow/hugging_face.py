@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -38,11 +37,6 @@ def _described(kind: Kind, feature: Any) -> Kind:
         return replace(kind, is_file=sorted(kind.fields or ()) == ["bytes", "path"])
     fields = kind.fields and {key: _described(each, feature.get(key)) for key, each in kind.fields.items()}
     return replace(kind, fields=fields)
-
-
-def is_cache(name: str) -> bool:
-    """Whether `Dataset.map` or `filter` left a file of this name beside the data."""
-    return bool(re.fullmatch(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow", name))
 
 
 def saved_files(files: Any, options: Mapping[str, Any] | None) -> Any:

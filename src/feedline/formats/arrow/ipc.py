@@ -13,11 +13,10 @@ import pyarrow as pa
 from feedline.core.errors import DataError
 from feedline.formats.arrow import IPC, messages
 from feedline.formats.arrow.gathering import Rows, has_views
-from feedline.formats.arrow.hugging_face import is_cache
 from feedline.formats.arrow.kinds import UNSEEN, Kind, nodes
 from feedline.formats.arrow.schema import Schema, kind_of
 from feedline.formats.arrow.tabular import ARROW_ERRORS, Tabular, sampled, surveyed
-from feedline.formats.format import Block, Columns, has_suffix
+from feedline.formats.format import Block, Columns
 from feedline.formats.memo import Memo
 from feedline.storage import faults, mappings
 from feedline.storage.file import File
@@ -33,9 +32,6 @@ class Ipc(Tabular):
     is_mappable: bool = False  # Whether rows can be taken where they lie.
 
     suffixes = IPC
-
-    def is_data(self, name: str) -> bool:
-        return has_suffix(name, self.suffixes) and not is_cache(name)
 
     def for_files(self, files: Sequence[File]) -> Self:
         kind, has_footers, is_mappable = UNSEEN, True, True
