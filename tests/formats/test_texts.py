@@ -266,3 +266,28 @@ def test_other_peoples_files(shared):
         mass = cells["Body Mass (g)"]
         assert row["Stage"] == cells["Stage"].encode()
         assert row["Body Mass (g)"] == ([] if mass == "NA" else [int(mass)])
+
+
+@pytest.mark.parametrize(("name", "top", "row"), [("a.csv", "x\n", "%s\n"), ("a.jsonl", "", '{"x": %s}\n')])
+def test_a_late_integer_is_not_rounded_to_a_float(saved, small_sample, name, top, row):
+    path = saved(top + row % (1 / 3) * 4000 + row % 1e300 + row % 2**60 + row % (2**53 + 1), name)
+    error = failure(fl.read, path)
+    assert (error.record, error.feature) == (4002, "x") and "would be rounded" in str(error)
+    assert fl.read(path, {"x": "float64[]"})[4002]["x"] == 2**53
+
+
+@pytest.mark.parametrize(("name", "top", "row"), [("a.csv", "x\n", "%s\n"), ("a.jsonl", "", '{"x": %s}\n')])
+def test_partition_folders_give_columns(tmp_path, saved, name, top, row):
+    for folder, values in {"year=1/to=a%20b": [1, 2], "year=__HIVE_DEFAULT_PARTITION__/to=c": [3]}.items():
+        (tmp_path / "run=7" / folder).mkdir(parents=True)
+        saved(top + "".join(row % x for x in values), f"run=7/{folder}/{name}")
+    folder = tmp_path / "run=7"
+    assert rows(fl.read(folder))[1:] == [
+        {"x": 2, "year": [1], "to": b"a b"},
+        {"x": 3, "year": [], "to": b"c"},
+    ]
+    years = fl.read(folder, {"year": fl.Feature("int8[]", default=-1)})
+    assert rows(years) == [{"year": 1}, {"year": 1}, {"year": -1}]
+    saved(top + row % 1 + row % '"oops"' + row % 2, f"run=7/year=1/to=a%20b/{name}")
+    whole = fl.read(folder, ["x", "to"], on_error="skip").shuffle()
+    assert sorted((each["x"], bytes(each["to"])) for each in whole) == [(1, b"a b"), (2, b"a b"), (3, b"c")]

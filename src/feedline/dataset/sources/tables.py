@@ -36,7 +36,7 @@ def read_parquet(
 
     files = list(files) if isinstance(files, Iterator) else files  # It is gone through twice.
     infer_all = arguments.flag("infer_all", infer_all)
-    format = Parquet(shared_folders(files), text=text_columns(text), infer_all=infer_all)
+    format = Parquet(above=shared_folders(files), text=text_columns(text), infer_all=infer_all)
     return dataset_of("read_parquet", files, format, features, on_error, storage_options)
 
 

@@ -1,7 +1,7 @@
 """The sources of text files. They may be plain, or compressed with gzip, bzip2 or Zstandard."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedline.core import arguments
@@ -10,6 +10,7 @@ from feedline.dataset.dataset import Dataset
 from feedline.dataset.sources.reading import Features, Options, dataset_of, opens
 from feedline.dataset.sources.tables import text_columns
 from feedline.formats.text import CSV, JSON, TEXT
+from feedline.storage.paths import shared_folders
 
 
 @opens(*TEXT)
@@ -46,7 +47,9 @@ def read_jsonl(
     """
     from feedline.formats.text.jsonl import JsonLines
 
+    files = list(files) if isinstance(files, Iterator) else files  # It is gone through twice.
     format = JsonLines(
+        above=shared_folders(files),
         infer_all=arguments.flag("infer_all", infer_all),
         text=text_columns(text),
         encoding=_encoding(encoding),
@@ -93,7 +96,9 @@ def read_csv(
         if sign is not None and not is_character:
             raise ArgumentError(f"{name} must be one ASCII character, not {sign!r}.")
     counts = {"header": header, "skip_first": skip_first, "skip_last": skip_last}
+    files = list(files) if isinstance(files, Iterator) else files  # It is gone through twice.
     format = Csv(
+        above=shared_folders(files),
         text=text_columns(text),
         infer_all=arguments.flag("infer_all", infer_all),
         delimiter=delimiter,

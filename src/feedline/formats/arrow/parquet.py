@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,9 +14,9 @@ from pyarrow import types
 from feedline.core.errors import DataError
 from feedline.formats.arrow import PARQUET
 from feedline.formats.arrow.kinds import Kind, Path, nodes
-from feedline.formats.arrow.partitions import Partitions
+from feedline.formats.arrow.partitions import Partitioned
 from feedline.formats.arrow.schema import is_asked, kind_of
-from feedline.formats.arrow.tabular import ARROW_ERRORS, Tabular, sampled, surveyed
+from feedline.formats.arrow.tabular import ARROW_ERRORS, sampled, surveyed
 from feedline.formats.arrow.values import gaps, numbers, plain
 from feedline.formats.format import Block, Columns
 from feedline.storage import faults
@@ -40,10 +40,7 @@ class _Footer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Parquet(Tabular):
-    above: frozenset[str] = frozenset()  # The folders that are no partitions, whatever their names.
-    partitions: Partitions = field(default_factory=Partitions)
-
+class Parquet(Partitioned):
     suffixes = PARQUET
 
     def for_files(self, files: Sequence[File]) -> Self:
@@ -52,9 +49,9 @@ class Parquet(Tabular):
         # The types of a file with no rows are its writer's guesses.
         found = [(file, (kind, rows)) for file, (kind, rows) in found if rows] or found
         stored = {name for _, (kind, _) in found for name in kind.fields or ()}
-        partitions = Partitions.of([file.path for file in files], self.above, stored, self.text)
-        return replace(self, partitions=partitions).merging(
-            (file, replace(kind, fields={**(kind.fields or {}), **partitions.kinds}))
+        format = self.partitioned(files, stored)
+        return format.merging(
+            (file, replace(kind, fields={**(kind.fields or {}), **format.partitions.kinds}))
             for file, (kind, _) in found
         )
 

@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from feedline.formats.arrow.kinds import Kind
+from feedline.formats.arrow.tabular import Tabular
 from feedline.storage import urls
+from feedline.storage.file import File
 from feedline.storage.paths import PARTITION
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -49,6 +51,18 @@ class Partitions:
             for key, kind in self.kinds.items()
             if key in keys
         }
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Partitioned(Tabular):
+    """A format whose rows also have those columns."""
+
+    above: frozenset[str] = frozenset()  # The folders that are no partitions, whatever their names.
+    partitions: Partitions = field(default_factory=Partitions)
+
+    def partitioned(self, files: Sequence[File], stored: Collection[str]) -> Self:
+        paths = [file.path for file in files]
+        return replace(self, partitions=Partitions.of(paths, self.above, stored, self.text))
 
 
 def _folder(path: str) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from feedline.formats.arrow.values import Values
 from feedline.formats.reading.columns import Foreign
 from feedline.formats.selection import Leaf
 from feedline.formats.text.content import shown
+from feedline.formats.text.rounding import has_huge, rounded
 
 TEXT = pa.large_binary()
 
@@ -100,10 +102,18 @@ class Cells(Foreign):
 
     def column(self, leaf: Leaf) -> Column:
         if not leaf.spec.is_bytes:
-            return Values(self._converted(type_for(leaf.spec), leaf)).column(leaf)
+            numbers = self._converted(type_for(leaf.spec), leaf)
+            if not leaf.is_declared and has_huge(numbers):
+                self._refuse_rounded(leaf)
+            return Values(numbers).column(leaf)
         has_default = leaf.default is not None
         cells = pc.if_else(pc.equal(self.array, ""), None, self.array) if has_default else self.array
         return Values(cells).column(leaf)
+
+    def _refuse_rounded(self, leaf: Leaf) -> None:
+        for row in pc.indices_nonzero(_matching(self.array, r"\s*[-+]?\d{16,}\s*")).to_pylist():
+            if Decimal(cell := self.array[row].as_py().strip()) != Decimal(float(cell)):
+                raise rounded(cell, leaf.key, row)
 
     def _converted(self, type: Any, leaf: Leaf) -> Any:
         decimal = self.decimal or "."

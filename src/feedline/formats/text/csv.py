@@ -15,8 +15,8 @@ from feedline.core.failures import attempt
 from feedline.core.spec import Spec
 from feedline.core.text import counted
 from feedline.formats.arrow.kinds import Kind
+from feedline.formats.arrow.partitions import Partitioned
 from feedline.formats.arrow.schema import Schema, check_named, is_asked
-from feedline.formats.arrow.tabular import Tabular
 from feedline.formats.arrow.values import Values
 from feedline.formats.format import Columns
 from feedline.formats.text import CSV, header
@@ -31,7 +31,7 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|avera
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Csv(Tabular, Lines):
+class Csv(Partitioned, Lines):
     """Its fields are the arguments of `fl.read_csv`."""
 
     delimiter: str | None = None
@@ -76,7 +76,8 @@ class Csv(Tabular, Lines):
                     elif pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py():
                         problem = f"column {number + 1} has values, but no name."
                         raise _placed(DataError(problem, header.ADVICE), file)
-        check_named(self.text, samples)
+        format = self.partitioned(files, samples)
+        check_named(self.text, [*samples, *format.partitions.kinds])
         kinds = {name: sample.kind() for name, sample in samples.items()}
         for path, (_, cells) in firsts.items() if self.skip_first is None else ():
             _refuse_units({name: cell for name, cell in cells.items() if name}, samples, path)
@@ -88,17 +89,23 @@ class Csv(Tabular, Lines):
             kinds[name] = kinds[name].with_gaps(
                 any(top.names and name not in top.names for top in tops.values())
             )
-        return replace(self, schema=Schema(Kind(fields=kinds), self.features))
+        return replace(
+            format, schema=Schema(Kind(fields={**kinds, **format.partitions.kinds}), self.features)
+        )
 
     def columns(self, layout: Header, records: Records, names: Sequence[str]) -> Columns:
         if not names:
             return {}
-        self.check(pa.schema((name, pa.null()) for name in layout.names if name), names)
+        own = pa.schema((name, pa.null()) for name in layout.names if name)
+        self.check(self.partitions.added_to(own), names)
         used = [name for name in names if name in layout.names]
         arrays = dict(zip(used, _split(layout, records, used), strict=False))
-        absent = Values(pa.nulls(records.rows))
+        others = self.partitions.arrays(layout.path, names, records.rows)
         return {
-            name: Cells(arrays[name], self._decimal(layout)) if name in arrays else absent for name in names
+            name: Cells(arrays[name], self._decimal(layout))
+            if name in arrays
+            else Values(others.get(name, pa.nulls(records.rows)))
+            for name in names
         }
 
     def pieces(

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,24 +12,27 @@ import pyarrow.json
 
 from feedline.core.column import RaggedColumn, entries
 from feedline.core.errors import DataError
-from feedline.core.failures import Partial
+from feedline.core.failures import Partial, survivors
 from feedline.formats.arrow.kinds import Path
+from feedline.formats.arrow.partitions import Partitioned
 from feedline.formats.arrow.schema import Schema, check_named
-from feedline.formats.arrow.tabular import Tabular
+from feedline.formats.arrow.values import Values
 from feedline.formats.format import Columns, has_suffix
 from feedline.formats.text import JSON
 from feedline.formats.text.content import Content, strings
-from feedline.formats.text.cutting import FILLED_LINES, ITEMS, Grammar, cut
+from feedline.formats.text.cutting import FILLED_LINES, ITEMS, Grammar, Records, cut
 from feedline.formats.text.lines import Layout, Lines
 from feedline.formats.text.objects import Fitter, Key, parsed, type_of
+from feedline.formats.text.rounding import has_huge
 from feedline.storage import faults
 from feedline.storage.file import File
 
 _METADATA = re.compile(r"(dataset_infos?|metadata|meta|state|stats|index|manifest|config|schema)\.json")
+_LONG_INTEGER = re.compile(rb"[:,[]\s*-?\d{16,}\s*[],}]")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class JsonLines(Tabular, Lines):
+class JsonLines(Partitioned, Lines):
     suffixes = JSON
 
     def is_data(self, name: str) -> bool:
@@ -61,27 +64,43 @@ class JsonLines(Tabular, Lines):
             raise failure
         text = set(self.text)
         kind = root.kind("", self.features or {}, text)
+        format = self.partitioned(files, kind.fields or ())
+        kind = replace(kind, fields={**(kind.fields or {}), **format.partitions.kinds})
         check_named(self.text, (schema := Schema(kind, self.features)).paths)
-        return replace(self, schema=schema, text=tuple(sorted(text)))
+        return replace(format, schema=schema, text=tuple(sorted(text)))
+
+    def stored(self, names: Sequence[str]) -> Mapping[str, Any]:
+        """The decoder is not told the file, so a folder's values go beside each record."""
+        keys = [name for name in names if name in self.partitions.kinds]
+        return {"record": "bytes[]", **{f"{key}=": self.schema.spec()[key] for key in keys}}
+
+    def columns(self, layout: Layout, records: Records, names: Sequence[str]) -> Columns:
+        arrays = self.partitions.arrays(layout.path, names, records.rows)
+        beside = {f"{key}=": Values(array) for key, array in arrays.items()}
+        return {**super().columns(layout, records, names), **beside}
 
     def decoder(self, names: Sequence[str]) -> Callable[[Columns], Columns]:
-        rows = type_of(self.schema.kind, self.schema.needed(names), self.features)
         closed: set[Path] = self.schema.closed(names)
-        fitter = Fitter(frozenset(self.text), closed)
+        keys = [name for name in names if name in self.partitions.kinds]
+        names = [name for name in names if name not in keys]
+        rows = type_of(self.schema.kind, self.schema.needed(names), self.features)
+        declared = frozenset(key for key, feature in (self.features or {}).items() if feature)
+        fitter = Fitter(frozenset(self.text), closed, declared)
         options = pyarrow.json.ParseOptions(pa.schema(rows), False, "error" if () in closed else "ignore")
 
-        def columns(table: Any) -> Columns:
+        def columns(table: Any) -> dict[str, Values]:
             return self.schema.columns(
                 dict(zip(table.schema.names, table.columns, strict=True)), len(table), names
             )
 
         def decode(stored: Columns) -> Columns:
             records = entries(stored["record"]).packed()
+            beside = {key: stored[f"{key}="] for key in keys}
             if not names or not records.rows:
-                return self.schema.columns({}, records.rows, names)
+                return self.schema.columns({}, records.rows, names) | beside
             with contextlib.suppress(pa.ArrowException, DataError):
                 if batch := _parsed_at_once(records, options):
-                    return columns(batch)
+                    return columns(batch) | beside
             # Python tells which records are at fault and why, and gives as text what is not.
             objects, failed = [], {}
             for row in range(records.rows):
@@ -91,14 +110,15 @@ class JsonLines(Tabular, Lines):
                     failed[row] = error
             given = columns(pa.RecordBatch.from_struct_array(pa.array(objects, rows)))
             if failed:
-                raise Partial(given, failed)
-            return given
+                kept = survivors(records.rows, failed)
+                raise Partial(given | {key: each.take(kept) for key, each in beside.items()}, failed)
+            return given | beside
 
         return decode
 
 
 def _parsed_at_once(records: RaggedColumn, options: Any) -> Any:
-    """The batch of records that lie back to back, or None if they are not one object each."""
+    """The batch of records that lie back to back, or None if they are not one object each, or in doubt."""
     data, ends = records.values, records.sizes.cumsum()
     if (data[ends - records.sizes] != ord("{")).any() or (data[ends - 1] != ord("}")).any():
         return None
@@ -107,4 +127,7 @@ def _parsed_at_once(records: RaggedColumn, options: Any) -> Any:
         return None
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     batches = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(data)), reading, options).to_batches()
-    return batches[0] if len(batches) == 1 and len(batches[0]) == records.rows else None
+    if len(batches) != 1 or len(batches[0]) != records.rows:
+        return None
+    may_be_rounded = any(map(has_huge, batches[0].columns)) and _LONG_INTEGER.search(data.data)
+    return None if may_be_rounded else batches[0]

@@ -26,6 +26,7 @@ class Layout:
 
     grammar: Grammar
     spared: int = field(default=0, kw_only=True)  # Records at its end that are no data.
+    path: str = field(default="", kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,7 +134,7 @@ class Lines(Keeping):
 
     def _begin(self, file: File, content: Content) -> Any:
         content.begin()
-        return self.kept.setdefault(("layout", file.path), self.layout(content))
+        return self.kept.setdefault(("layout", file.path), replace(self.layout(content), path=file.path))
 
     def _layout_of(self, file: File) -> Any:
         if not (layout := self.kept.get(("layout", file.path))):

@@ -18,6 +18,7 @@ from feedline.formats.arrow.kinds import Kind, Path
 from feedline.formats.arrow.schema import stranger
 from feedline.formats.feature import Feature
 from feedline.formats.text.content import decoded, shown
+from feedline.formats.text.rounding import rounded
 
 _WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "text", list: "a list"}
 _WORDS |= {dict: "an object", type(None): "null"}
@@ -134,6 +135,7 @@ def _is_hollow(kind: Kind) -> bool:
 class Fitter:
     text: frozenset[str]
     closed: set[Path]  # The objects in which a key that the type lacks would be lost.
+    declared: frozenset[str]  # The keys whose integers may be rounded.
 
     def fitted(self, value: Any, kind: Any, path: Path = ()) -> Any:
         """The value as pyarrow takes it for that type."""
@@ -159,6 +161,8 @@ class Fitter:
         if found is bool and types.is_boolean(kind):
             return value
         if types.is_floating(kind) and (found is float or (found is int and abs(value) < 2**1023)):
+            if found is int and float(value) != value and name not in self.declared:
+                raise rounded(value, name)
             return float(value)
         if types.is_integer(kind) and (found is int or (found is float and value.is_integer())):
             low = 0 if kind == pa.uint64() else -(2**63)
