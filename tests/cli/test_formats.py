@@ -116,6 +116,14 @@ def shard(path, samples):
                 tar.addfile(member, io.BytesIO(data))
 
 
+def test_an_option_of_tar_is_not_taken_for_ours(cli):
+    with tarfile.open("a.tar", "w") as tar:
+        for name in ("0.txt", "1.txt", "0.jpg"):
+            tar.addfile(tarfile.TarInfo(name))
+    said = cli("inspect", "a.tar").err
+    assert "tar --sort=name" in said and "--with" not in said
+
+
 def test_the_printed_call_keeps_samples_with_a_late_suffix(cli):
     shard("a.tar", [{"cls": b"1"}] * 1500 + [{"cls": b"2", "txt": b"late"}])
     found = cli("inspect", "a.tar")

@@ -135,7 +135,7 @@ def refusal_of(error: DataError) -> str:
 
 def advice_of(error: fl.FeedlineError) -> str:
     """Its advice, which is for a program, with the options that do the same."""
-    named = dict.fromkeys(re.findall(r"(?<!--with )\b([a-z_]+)=", error.advice))
+    named = dict.fromkeys(re.findall(r"(?<!--with )(?<!--)\b([a-z_]+)=", error.advice))
     options = [_option(name) for name in named if name not in ("on_error", "default", "format")]
     options += ["--drop NAME"] if isinstance(error, DataError) and error.choices else []
     hint = f"On the command line: {', '.join(options)}" if options else ""
