@@ -1,8 +1,10 @@
 """The user's own Python: `map_python`, `flat_map`, sequences and generators."""
 
 import collections
+import io
 import os
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -135,3 +137,22 @@ def test_skip_drops_and_counts_what_fails_in_later_maps(tmp_path, caplog):
     assert np.concatenate(list(elements)).tolist() == [x for x in range(200) if x % 10 != 3 and x % 50]
     assert elements.stats().skipped == 24
     assert "record 193" in caplog.text
+
+
+def test_a_byte_string_never_passes_for_its_pointer():
+    ds = fl.from_arrays([b"abc"])
+    if sys.version_info >= (3, 12):
+        assert ds.map_python(lambda x: io.BytesIO(x).read()).first() == b"abc"
+    else:
+        with pytest.raises(fl.DataError, match=r"x\.item\(\)"):
+            ds.map_python(lambda x: io.BytesIO(x).read())
+
+
+def test_a_lack_of_memory_is_not_skipped_as_damage(tmp_path):
+    def size(row):
+        return np.empty(1 << 60 if row["x"] else 1, "uint8").size
+
+    source = fl.read_tfrecords(fl.write_tfrecords(tmp_path / "a", [{"x": 0}, {"x": 1}]), on_error="skip")
+    for ds in source.map_python(size, "int64[]"), source.map(lambda x: fl.call(size, x, spec="int64[]")):
+        with pytest.raises(fl.UnavailableError, match=r"with_options\(memory="):
+            list(ds)

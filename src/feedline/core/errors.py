@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from types import TracebackType
@@ -114,6 +115,16 @@ class ChangedError(DataError):
 
 class GuardError(DataError, ShapeError):
     """An element whose shape broke a rule that could not be decided when the pipeline was built."""
+
+
+def raised_by(who: str, cause: Exception, **where: Any) -> DataError:
+    """The error for what the user's own code raised. A lack of memory is no fault of the record."""
+    problem = f"{who} raised {type(cause).__name__}: {cause}"
+    if isinstance(cause, MemoryError):
+        return UnavailableError(problem, LESS_MEMORY, **where)
+    is_string = isinstance(cause, TypeError) and re.search(r"\bString\b", str(cause))
+    advice = "A byte string is an array: x.item() gives its bytes." if is_string else ""
+    return DataError(problem, advice, **where)
 
 
 def public(fn: Callable[P, R]) -> Callable[P, R]:

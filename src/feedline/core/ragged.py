@@ -1,7 +1,9 @@
 """`fl.Ragged`, and the way from columns to the values that users hold."""
 
+import ctypes
 import itertools
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -90,11 +92,14 @@ class Ragged(Fitted, Sequence[Any]):
 class String(np.ndarray):
     """One byte string: an object array of rank 0, on which `bytes(x)`, `==` and its methods also work.
 
-    On a plain one, `bytes(x)` would give the bytes of a pointer, in silence.
+    On a plain one, `bytes(x)` and `io.BytesIO(x)` would give the bytes of a pointer, in silence.
     """
 
     def __bytes__(self) -> bytes:
         return self.item()
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return memoryview(np.asarray(self) if self.ndim else self.item())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(bytes, name):
@@ -112,6 +117,12 @@ class String(np.ndarray):
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
+
+
+if sys.version_info < (3, 12):  # It ignores `__buffer__`. Without `tp_as_buffer`, such a use is a TypeError.
+    _slots = (ctypes.c_size_t * 22).from_address(id(String))
+    if _slots[21] == String.__flags__:  # The next slot, which confirms the layout.
+        _slots[20] = 0
 
 
 def to_values(column: Column, spec: Spec) -> Sequence[Any]:

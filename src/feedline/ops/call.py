@@ -13,7 +13,7 @@ from feedline.core import dim, tree
 from feedline.core.column import Column
 from feedline.core.dim import Dim, Symbol
 from feedline.core.elements import snapshot, to_columns
-from feedline.core.errors import ArgumentError, DataError, GuardError, public
+from feedline.core.errors import ArgumentError, DataError, GuardError, public, raised_by
 from feedline.core.failures import Failures, Partial
 from feedline.core.ragged import to_values
 from feedline.core.spec import VARIES, Scope, Spec, as_size, as_specs
@@ -167,7 +167,7 @@ def _result_of(kept: Call, values: list[Any]) -> Tree:
     try:
         return snapshot(kept(values, copies=True))
     except Exception as error:
-        raise DataError(f"the function given to fl.call raised {type(error).__name__}: {error}") from error
+        raise raised_by("the function given to fl.call", error) from error
 
 
 def _fitted(results: list[Tree], spec: Tree) -> tuple[Column, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk
 from feedline.core.elements import OBSERVED, snapshot, to_columns
-from feedline.core.errors import ArgumentError, DataError, ShapeError
+from feedline.core.errors import ArgumentError, DataError, ShapeError, raised_by
 from feedline.core.failures import Failures, attempt, survivors
 from feedline.core.functions.generators import Generators, chosen_seeds
 from feedline.core.functions.watching import Reads
@@ -34,8 +34,7 @@ def call_user(stage: Any, who: str, call: Callable[[], Any], **where: int) -> An
     try:
         return stage.reads.watch(call)
     except Exception as error:
-        problem = f"{who} raised {type(error).__name__}: {error}"
-        raise DataError(problem, origin=stage.origin, **where) from error  # type: ignore[arg-type]
+        raise raised_by(who, error, origin=stage.origin, **where) from error
 
 
 def no_elements(verb: str) -> NoReturn:

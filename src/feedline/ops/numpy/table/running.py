@@ -9,7 +9,7 @@ import numpy as np
 from feedline.core import tree
 from feedline.core.check import check_sizes
 from feedline.core.column import Column, DenseColumn, concatenate
-from feedline.core.errors import GuardError, UnavailableError
+from feedline.core.errors import LESS_MEMORY, GuardError, UnavailableError
 from feedline.core.memory import read_only
 from feedline.core.ragged import to_values
 from feedline.core.spec import Spec
@@ -73,7 +73,9 @@ class ByNumpy(Op):
             try:
                 results.append(leaves_of(self.call(values)))
             except MemoryError as error:
-                raise UnavailableError(f"{self.name} ran out of memory: {error}", row=row) from None
+                raise UnavailableError(
+                    f"{self.name} ran out of memory: {error}", LESS_MEMORY, row=row
+                ) from None
             except (ValueError, IndexError, TypeError, ArithmeticError) as error:
                 raise GuardError(f"{self.name}: {error}", row=row) from None
         return tuple(map(self._column, zip(*results, strict=True), self.results))
