@@ -114,9 +114,12 @@ class Journal:
 
 
 class _Thread(threading.local):
+    # A finalizer may open a file, and so look at these, while `__init__` runs.
+    watchers: tuple[Reads, ...] = ()
+    is_noting = False
+
     def __init__(self) -> None:
-        self.watchers: tuple[Reads, ...] = _started.get(threading.current_thread(), ())
-        self.is_noting = False
+        self.watchers = _started.get(threading.current_thread(), ())
 
 
 class _Audited:
