@@ -8,6 +8,7 @@ import gc
 import hashlib
 import itertools
 import random
+import re
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -135,17 +136,26 @@ def _key_of_twister(words: Sequence[int]) -> int:
 def _inside(value: Any) -> Iterable[Any]:
     kind = type(value)
     if kind is FunctionType:
-        own: Any = value.__globals__ if _is_users(value.__globals__.get("__name__")) else None
-        if own and own.get("__name__") == "__main__":  # A fork has the training loop's variables too.
-            own = [own.get(name) for name in names_in(value.__code__)]
-        return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), own
+        module = value.__globals__
+        if module.get("__name__") == "__main__":  # A fork has the training loop's variables too.
+            own = [module.get(name) for name in names_in(value.__code__)]
+        else:
+            own = _variables(module)
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), *own
     if issubclass(kind, ModuleType):
-        return [vars(value)] if _is_users(vars(value).get("__name__")) else ()
+        return _variables(vars(value))
     if issubclass(kind, type):
         return [*vars(value).values(), *value.__bases__] if _is_users(value.__module__) else ()
     if kind in (list, tuple, dict):
         return list(itertools.islice(value.values() if kind is dict else value, _MEMBERS))
     return gc.get_referents(value)[:_MEMBERS]
+
+
+def _variables(module: dict[str, Any]) -> list[Any]:
+    """A user's module's, without Python's own: an import hook may lead to every object in the process."""
+    if not _is_users(module.get("__name__")):
+        return []
+    return [value for name, value in list(module.items()) if not re.fullmatch("__.+__", str(name))]
 
 
 def _is_users(module: Any) -> bool:
