@@ -4,12 +4,15 @@ BIN := .venv/bin
 # Or each process that a test starts would compile torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint docs bench soak test-release clean
+.PHONY: demo test quick-tests test-slow lint docs bench soak test-release clean
 
 demo: .venv/.runtime
 	$(BIN)/feedline demo
 
-test: lint docs
+test: .venv/.dev
+	$(MAKE) -j 2 lint docs quick-tests
+
+quick-tests: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-slow: .venv/.full
@@ -39,7 +42,7 @@ clean:
 
 .venv/.runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	$(BIN)/python -m compileall -q src
 	touch $@
 

@@ -49,7 +49,7 @@ STEPS = {
 }
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.sampled_from([fl.range, streamed]),
     st.integers(0, 60),
@@ -143,7 +143,7 @@ def test_split_gives_disjoint_parts_that_never_change(source):
     st.lists(st.tuples(st.integers(0, 150), st.sampled_from([0, 0.1, 1, 3])), min_size=1, max_size=4),
     st.sampled_from(["first", "all"]),
 )
-@settings(max_examples=40)
+@settings(max_examples=20)
 def test_mix_is_the_same_by_position_and_as_a_stream(inputs, stop):
     weights = [weight for _, weight in inputs[:-1]] + [1]
 

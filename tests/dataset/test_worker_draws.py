@@ -50,7 +50,7 @@ def fetched(drawing):
     return fl.from_sequence(drawing, workers="processes")
 
 
-@pytest.mark.parametrize("build", [mapped, fetched])
+@pytest.mark.parametrize("build", [mapped, pytest.param(fetched, marks=pytest.mark.slow)])
 def test_no_draw_repeats_and_none_depends_on_the_workers(build):
     ds = build(Drawing()).repeat(2).with_options(threads=2)
     first, elements = list(ds), iter(ds)
@@ -64,7 +64,8 @@ def test_no_draw_repeats_and_none_depends_on_the_workers(build):
     np.testing.assert_array_equal(list(resumed), tail)
 
 
-@pytest.mark.parametrize("kind", [random.Random, pytest.param(np.random.RandomState, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [random.Random, np.random.RandomState])
 def test_the_seed_of_an_older_kind_of_generator_counts(kind):
     def draws(rng):
         return list(fl.range(1).map_python(lambda _: rng.random(), workers="processes"))

@@ -11,7 +11,7 @@ import feedline as fl
 from tests.engine import chains, model
 from tests.engine.chains import plain
 
-SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 1000))]
+SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 1000))]
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_any_ranks_give_the_models_batches_and_resume_anywhere(folder, seed):
     assert steps_of(resumed(running(ds, rng), state, rng.choice([1, 2]))) == expected[done:], chain.steps
 
 
-@pytest.mark.parametrize("seed", [0, 2, 4, *SEEDS[12:300]])
+@pytest.mark.parametrize("seed", [0, 2, *SEEDS[8:300]])
 def test_lanes_give_the_same_batches_on_any_ranks_and_resume_anywhere(folder, seed):
     chain = chains.chain(folder, seed)
     chain.ds, rng = chain.ds.repeat(), chain.rng

@@ -288,7 +288,8 @@ def first_pass(ds, lanes, most):
 
 
 @pytest.mark.parametrize(
-    ("files", "block"), [(1, 1000), (3, 20), pytest.param(35, 7, marks=pytest.mark.slow)]
+    ("files", "block"),
+    [(3, 20), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(1, 1000), (35, 7)])],
 )
 @pytest.mark.parametrize("then", [lambda ds: ds, lambda ds: ds.take(450).split(0.5, 0.5)[1].shuffle(20)])
 def test_lanes_share_no_record_and_leave_none_out(tmp_path, files, block, then):

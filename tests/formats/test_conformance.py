@@ -147,7 +147,10 @@ def test_a_buffered_shuffle_mixes_sorted_data(case, tmp_path):
 
 
 @each_case()
-@pytest.mark.parametrize("order", [lambda ds: ds, lambda ds: ds.shuffle(), lambda ds: ds.shuffle(64)])
+@pytest.mark.parametrize(
+    "order",
+    [lambda ds: ds, lambda ds: ds.shuffle(64), pytest.param(lambda ds: ds.shuffle(), marks=pytest.mark.slow)],
+)
 def test_a_run_resumes_exactly_wherever_the_files_have_moved(case, order, tmp_path):
     write(case, tmp_path)
     here, there = (order(case.read(stored(tmp_path, store))).repeat(2) for store in ("local", "remote"))
@@ -160,7 +163,7 @@ def test_a_run_resumes_exactly_wherever_the_files_have_moved(case, order, tmp_pa
 
 
 @each_case()
-@either_store
+@pytest.mark.parametrize("store", [pytest.param("local", marks=pytest.mark.slow), "remote"])
 @pytest.mark.parametrize("lanes", [None, 4])
 def test_ranks_share_out_the_same_batches(case, store, lanes, tmp_path):
     write(case, tmp_path, np.arange(400).reshape(4, -1).tolist())

@@ -100,7 +100,9 @@ def test_accelerate_prepares_workers_and_skips_nothing_twice():
 
 
 @pytest.mark.parametrize("pipeline", [counted, stream])
-@pytest.mark.parametrize(("accumulated", "steps"), [(1, {6: 6, 8: 8}), (4, {2: 6, 3: 10})])
+@pytest.mark.parametrize(
+    ("accumulated", "steps"), [(1, {6: 6, 8: 8}), pytest.param(4, {2: 6, 3: 10}, marks=pytest.mark.slow)]
+)
 def test_the_trainer_resumes(tmp_path, pipeline, accumulated, steps):
     options = {"max_steps": 3 * -(-6 // accumulated), "gradient_accumulation_steps": accumulated}
     assert train(tmp_path, named(pipeline()), **options) == epochs(pipeline())

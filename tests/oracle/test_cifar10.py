@@ -29,6 +29,7 @@ def test_it_equals_the_tf_data_pipeline(shared, tf, data_format, dtype, div255):
             np.testing.assert_array_equal(a, b, strict=True)
 
 
+@pytest.mark.slow
 def test_augmented_images_are_the_162_crops_and_flips_evenly(shared):
     options = {"shuffle": False, "data_format": "channels_last", "div255": False, "dtype": "uint8"}
     sources, _ = cifar10.load(shared / "cifar10", "train", 4000, **options).first()

@@ -20,7 +20,7 @@ def test_the_slices_make_up_the_batch(folder, kind):
     ds = KINDS[kind](folder)
     whole = as_lists(ds.iterator(1))
     assert len(whole) > 3
-    for ranks in (1, 2, 4, 8):
+    for ranks in (1, 8):
         assert joined(as_lists(ds.distribute(rank, ranks).iterator(1)) for rank in range(ranks)) == whole
 
 

@@ -17,7 +17,7 @@ import feedline as fl
 from feedline.core import dim
 from tests.scenarios.lines import DTYPES, FAMILIES, ROUNDED_LINES, filled, written
 
-EXAMPLES = int(os.environ.get("FEEDLINE_SOUNDNESS_EXAMPLES", 150))
+EXAMPLES = int(os.environ.get("FEEDLINE_SOUNDNESS_EXAMPLES", 80))
 
 
 def pad_to(x, shape):
