@@ -174,6 +174,27 @@ print(during - before, used() - before)
     assert during > 150 and after < 20
 
 
+@pytest.mark.slow
+def test_what_pyarrow_freed_goes_back_too(tmp_path):
+    code = """
+import time, numpy as np, psutil, pyarrow as pa, pyarrow.parquet as pq, feedline as fl
+def used():
+    time.sleep(0.1)  # A thread leaves its memory behind just after it is joined.
+    fl.range(1).first()
+    memory = psutil.Process().memory_info()
+    return (memory.rss - memory.shared) >> 20
+rows = pa.FixedSizeListArray.from_arrays(np.arange(1 << 24), 256)
+pq.write_table(pa.table({"x": rows}), "a.parquet", 4096, use_dictionary=False)
+ds = fl.read("a.parquet").batch(512)
+ds.first()
+pa.default_memory_pool().release_unused()
+before = used()
+sum(1 for _ in ds)
+print(used() - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)) < 30
+
+
 def test_running_out_of_memory_names_the_option():
     ds = fl.range(4).map(lambda n: fl.full((2**32,), n)).batch(4)
     limit = "import resource; resource.setrlimit(resource.RLIMIT_AS, (16 << 30,) * 2)"

@@ -6,6 +6,7 @@ Fresh memory costs a page fault every 4 KB, which is more than filling it does.
 import contextlib
 import math
 import mmap
+import sys
 import time
 import weakref
 from collections import defaultdict, deque
@@ -48,6 +49,8 @@ def done_with(user: Hashable) -> None:
     _users.discard(user)
     if not _users:
         _release(idle_since=math.inf)
+        if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
+            pool().release_unused()  # It would keep all that the ended threads had freed.
 
 
 def _take(size_class: int) -> tuple[int, mmap.mmap]:
