@@ -163,7 +163,11 @@ class Tensor(Operand):
     @public
     def __len__(self) -> int:
         if not self.ndim:
-            advice = "Its length in bytes is fl.decode_raw(x, 'uint8').shape[0]." * self.spec.is_bytes
+            advice = (
+                "Its length in bytes is fl.text.length(x)."
+                if self.spec.is_bytes
+                else "torch.tensor(x) asks for one. Inside map, keep to NumPy, and end with ds.to_torch()."
+            )
             problem = f"a traced {self.spec} is a scalar, and has no length to take or loop over."
             raise NoLengthError(problem, advice)
         if isinstance(self.spec.shape[0], Dim):

@@ -116,9 +116,10 @@ class Entry(Op):
 def getitem(x: Any, index: Any) -> Tensor:
     x, index = as_tensor(x), index if isinstance(index, tuple) else (index,)
     if names := [entry for entry in index if isinstance(entry, str)]:
+        advice = "ds.spec shows what an element is. To keep the names, return a dict from the map before."
+        advice += f"\nFor the JSON in a tar's samples: features=['json/{names[0]}', ...]" * x.spec.is_bytes
         raise OutOfRangeError(
-            f"cannot look up {names[0]!r} in {x.spec}, which is an array and not a dict.",
-            "ds.spec shows what an element is. To keep the names, return a dict from the map before.",
+            f"cannot look up {names[0]!r} in {x.spec}, which is an array and not a dict.", advice
         )
     if any(map(is_advanced, index)):
         from feedline.ops.numpy.indexing.advanced import advanced_index  # It calls back for its slices.
