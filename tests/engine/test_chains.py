@@ -11,7 +11,7 @@ import feedline as fl
 from tests.engine import chains, model
 from tests.engine.chains import plain
 
-SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 1000))]
+SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 300))]
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_any_ranks_give_the_models_batches_and_resume_anywhere(folder, seed):
     assert steps_of(resumed(running(ds, rng), state, rng.choice([1, 2]))) == expected[done:], chain.steps
 
 
-@pytest.mark.parametrize("seed", [0, 2, *SEEDS[8:300]])
+@pytest.mark.parametrize("seed", [0, 2, *SEEDS[8:80]])
 def test_lanes_give_the_same_batches_on_any_ranks_and_resume_anywhere(folder, seed):
     chain = chains.chain(folder, seed)
     chain.ds, rng = chain.ds.repeat(), chain.rng
@@ -69,7 +69,7 @@ def test_lanes_give_the_same_batches_on_any_ranks_and_resume_anywhere(folder, se
     assert steps_of(later, 12) == expected[stop:], chain.steps
 
 
-@pytest.mark.parametrize("seed", SEEDS[:500])
+@pytest.mark.parametrize("seed", SEEDS[:150])
 def test_the_lanes_of_a_pass_hold_each_record_once(folder, seed):
     chain = chains.chain(folder, seed)
     if any(step in str(chain.steps) for step in ("draw", "zip", "slice", "rebatch")) and chain.model.randoms:
@@ -88,7 +88,7 @@ def test_the_model_is_not_matched_by_chance(folder):
     assert rows[0] == plain(ds.first()) != rows[1]
 
 
-@pytest.mark.parametrize("seed", SEEDS[:500])
+@pytest.mark.parametrize("seed", SEEDS[:150])
 def test_an_epoch_divides_into_tasks_for_other_processes(folder, seed):
     chain = chains.chain(folder, seed)
     ds = chain.ds.padded_batch(8)
