@@ -304,3 +304,19 @@ def test_other_peoples_files_have_the_values_that_pyarrow_finds(shared):
     table = pa.ipc.open_stream(next(folder.glob("*.arrow")).read_bytes()).read_all()
     expected = [row | {"observation.image": row["observation.image"]["bytes"]} for row in table.to_pylist()]
     assert list(map(plain, fl.read_arrow(folder))) == expected
+
+
+@pytest.mark.parametrize("harm", ["kind", "rows", "batches", "joined"])
+def test_arrows_framing_loses_no_batch_silently(harm, tmp_path):
+    table, path = pa.table({"x": np.ones(3 * 77)}), tmp_path / "a.arrow"
+    with (pa.ipc.new_stream if harm == "joined" else pa.ipc.new_file)(str(path), table.schema) as writer:
+        writer.write_table(table, 77)
+    data = bytearray(path.read_bytes())
+    if harm == "batches":
+        data[data.index(b"\3\0\0\0", -10 - data[-10])] = 2
+    elif harm != "joined":
+        data[data.rindex(b"\3\4\0\x18" if harm == "kind" else b"M\0\0\0\0\0\0\0\0\0\0\0\2")] = 0
+    path.write_bytes(data * (1 + (harm == "joined")))
+    for use in (len, list):
+        with pytest.raises(fl.DataError, match=r"metadata cannot be read|more follows"):
+            use(fl.read(path))

@@ -155,6 +155,10 @@ def _batches(source: Any, reader: Any, place: int | None) -> Iterator[tuple[int 
         start = source.tell()
     if source.tell() - start < 8:
         raise messages.cut_short()
+    if any(rest.strip(b"\0") for rest in iter(lambda: source.read(1 << 16), b"")):
+        raise DataError(
+            "more follows the stream's end: it is damaged, or several were joined.", faults.RECOVER
+        )
 
 
 def _source(file: File, is_stream: bool) -> Any:

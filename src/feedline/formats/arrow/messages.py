@@ -29,6 +29,7 @@ class Header(NamedTuple):
 
 
 class Footer(NamedTuple):
+    start: int
     tail: bytes  # From its start to the end of the file.
     batches: np.ndarray  # Where each lies, as `_BLOCK`.
 
@@ -49,22 +50,29 @@ def footer_of(file: File) -> Footer:
             raise cut_short()
         opened.seek(end - size)
         footer = opened.read(size)
-    return Footer(footer + tail, _vector(footer, _field(footer, _target(footer, 0), 3), _BLOCK))
+    return Footer(end - size, footer + tail, _vector(footer, _field(footer, _target(footer, 0), 3), _BLOCK))
 
 
 def listed(file: File, most: int | None = None) -> list[Header]:
     """The first headers of a file with a footer, or all."""
-    with file.open(ranges := footer_of(file).batches[["offset", "header"]][:most].tolist()) as opened:
-        headers = []
+    footer, headers = footer_of(file), []
+    with file.open(ranges := footer.batches[["offset", "header"]][:most].tolist()) as opened:
         for start, size in ranges:
             opened.seek(start)
-            headers.append(opened.read(size))
-    return [_message(each[8 if each.startswith(_GOES_ON) else 4 :])[1] for each in headers]
+            data = opened.read(size)
+            kind, header = _message(data[8 if data.startswith(_GOES_ON) else 4 :])
+            if kind != _BATCH:
+                raise _unreadable()
+            headers.append(header)
+    end = max((at + head + body for at, head, _, body in footer.batches.tolist()), default=8)
+    if most is None and 0 < end < footer.start - 8 and next(streamed(file, end), None):  # One is not listed.
+        raise _unreadable()
+    return headers
 
 
-def streamed(file: File) -> Iterator[Header]:
+def streamed(file: File, at: int = 0) -> Iterator[Header]:
     """The headers of a stream, as far as it goes. Each costs a read, and the data none."""
-    at, ahead = 0, 1024
+    ahead = 1024
     while (data := file.read(at, 8 + ahead)).startswith(_GOES_ON) and (size := _number(data, 4, "<i")) > 0:
         kind, header = _message(data[8:] + file.read(at + len(data), 8 + size - len(data)))
         if kind == _BATCH:
@@ -76,6 +84,10 @@ def cut_short() -> DataError:
     return DataError("the file is cut short: Arrow's mark of its end is missing.", faults.RECOVER)
 
 
+def _unreadable() -> DataError:
+    return DataError("the file is damaged, or cut short: its metadata cannot be read.", faults.RECOVER)
+
+
 def _message(data: bytes) -> tuple[int, Header]:
     message = _target(data, 0)
     kind, size = _number(data, _field(data, message, 1), "B"), _number(data, _field(data, message, 3), "<q")
@@ -84,13 +96,18 @@ def _message(data: bytes) -> tuple[int, Header]:
     batch = _target(data, _field(data, message, 2) or 0)
     counts = _vector(data, _field(data, batch, 1), np.dtype([("rows", "<i8"), ("missing", "<i8")]))
     rows = _number(data, _field(data, batch, 0), "<q")
-    return kind, Header(max(rows, 0), size, (counts["missing"] > 0).tolist(), bool(_field(data, batch, 3)))
+    is_consistent = (
+        rows == counts["rows"][0] if len(counts) else not size
+    )  # The first column counts them too.
+    if rows < 0 or not is_consistent:
+        raise _unreadable()
+    return kind, Header(rows, size, (counts["missing"] > 0).tolist(), bool(_field(data, batch, 3)))
 
 
 def _number(data: bytes, at: int | None, form: str) -> int:
     """A field that is left out is 0."""
     if at is not None and not 0 <= at <= len(data) - struct.calcsize(form):
-        raise DataError("the file is damaged, or cut short: its metadata cannot be read.", faults.RECOVER)
+        raise _unreadable()
     return 0 if at is None else struct.unpack_from(form, data, at)[0]
 
 
