@@ -150,3 +150,24 @@ def test_npy_files_with_other_units_or_more_fields_are_refused(tmp_path, first, 
     assert caught.value.path.endswith("1.npy") and caught.value.feature == feature
     if feature:
         assert len(list(fl.read_npy(tmp_path, ["a"]))) == 4
+
+
+def test_a_lowered_count_of_documents_does_not_make_each_sequence_one(tmp_path):
+    index = write_megatron(tmp_path / "a.bin", [[[1], [2, 3]], [[4]]]).with_suffix(".idx")
+    index.write_bytes((data := index.read_bytes())[:26] + b"\1" + data[27:])
+    with pytest.raises(fl.DataError, match="the index is longer than its header says"):
+        fl.read_tokens(index)
+
+
+@pytest.mark.parametrize(
+    ("at", "new"),
+    [(46 + 4, b"x"), (32, b"\xff"), (10, b"\x0c"), (10, b"\x0e"), (8, b"\0\x08" + bytes(18) + b"\xff")],
+    ids=["name", "size of the comment", "bzip2", "LZMA", "name that is not UTF-8"],
+)
+def test_a_damaged_directory_of_an_npz_loses_no_array_silently(tmp_path, at, new):
+    np.savez(path := tmp_path / "a.npz", a=np.zeros(9000), b=np.zeros(9000))
+    at += (data := path.read_bytes()).index(b"PK\1\2")
+    path.write_bytes(data[:at] + new + data[at + len(new) :])
+    with pytest.raises(fl.DataError) as caught:
+        list(fl.read(path))
+    assert caught.value.is_damage

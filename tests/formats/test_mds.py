@@ -104,7 +104,17 @@ def test_an_index_that_cannot_be_used(tmp_path):
         ('"a.mds"', '"../a.mds"', "outside its folder"),
         ('"a.mds"', '"b.mds"', "does not exist"),
         ('"samples": 1', '"samples": 1000', "cannot take"),
+        ('"samples": 1', '"samples": 1e999', "not the index"),
+        ("[null]", f"[{2**63}]", "cannot take"),
     ]:
         index.write_text(whole.replace(old, new))
         with pytest.raises(fl.DataError, match=message):
             fl.read_mds(tmp_path)
+
+
+def test_an_index_that_counts_too_few_samples_is_not_a_short_epoch(tmp_path):
+    write_shard(tmp_path / "a.mds", TEXT, [(b"x",)] * 3)
+    replace_in(tmp_path / "index.json", b'"samples": 3', b'"samples": 2')
+    for order in (lambda ds: ds, lambda ds: ds.shuffle()):
+        with pytest.raises(fl.DataError, match="does not fit the index"):
+            list(order(fl.read_mds(tmp_path)))

@@ -22,9 +22,15 @@ from feedline.formats.format import Block, Columns, Format, has_suffix
 from feedline.storage import faults
 from feedline.storage.file import File
 
+try:
+    from lzma import LZMAError
+except ImportError:  # Python is often built without it.
+    from zlib import error as LZMAError  # type: ignore[assignment]
+
 MAGIC = npy.MAGIC_PREFIX
 
 _LONGEST_HEADER = 1 << 16
+_ENTRY = b"PK\1\2"  # How each starts in a zip file's directory.
 _OBJECTS = "the array holds Python objects, which only unpickling could read"
 
 
@@ -139,7 +145,7 @@ class Npz(Format):
 
     chosen: tuple[str, ...] | None
 
-    damage = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+    damage = (zipfile.BadZipFile, zlib.error, LZMAError, OSError, EOFError, NotImplementedError, UnicodeError)
 
     def spec(self, file: File) -> tree.Tree:
         with _arrays(file, None) as arrays:
@@ -194,7 +200,12 @@ def _arrays(file: File, names: Collection[str] | None) -> Iterator[dict[str, tup
     with zipfile.ZipFile(file.open()) as archive:
         arrays = {}
         for member in archive.infolist():
-            if member.filename.endswith(".npy") and _is_in(name := member.filename[:-4], names):
+            if _ENTRY in member.comment:
+                raise zipfile.BadZipFile("an entry of its directory runs into the next")
+            if not member.filename.endswith(".npy"):
+                with contextlib.suppress(RuntimeError):  # It may be encrypted.
+                    archive.open(member).close()  # That checks its name, which may have been an array's.
+            elif _is_in(name := member.filename[:-4], names):
                 try:
                     header = read_header(source := archive.open(member))
                     if header.end != member.file_size and not header.dtype.hasobject:

@@ -158,8 +158,10 @@ def _index_of(file: File) -> Index | None:
         return int.from_bytes(sibling.read(at, size), "little", signed=True)
 
     _, version, code, sequences, edges = _INDEX.unpack(head.ljust(_INDEX.size, b"\xff"))
-    if plain_size(sibling) < _INDEX.size + 12 * sequences + 8 * edges:
+    if (extra := plain_size(sibling) - _INDEX.size - 12 * sequences - 8 * edges) < 0:
         raise damaged("is cut short")
+    if edges <= 1 and extra not in (0, sequences):  # A multimodal one has a byte more for each sequence.
+        raise damaged("is longer than its header says")
     if version != 1 or code not in _DTYPES:
         raise damaged(f"has version {version} and dtype code {code}, and so is not one of integer tokens")
     index = Index(np.dtype(_DTYPES[code]), sequences, edges, plain_size(file))

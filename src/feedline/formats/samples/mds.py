@@ -106,7 +106,7 @@ class WholeMds(Members):
         shard = self.shards[file.path]
         with contextlib.closing(_content(file, shard, verify)) as source:
             edges = _read(source, 4 + 4 * first, 4 + 4 * count).view("<u4").astype(np.int64)
-            _check_edges(edges[:-1], edges[1:], shard)
+            _check_edges(np.arange(first, first + count), edges[:-1], edges[1:], shard)
             if hasattr(source, "want"):
                 source.want([(int(edges[0]), int(edges[-1] - edges[0]) if verify else step)])
             done = 0
@@ -129,7 +129,7 @@ class Mds(WholeMds):
         if shard.hashes and not self._verdicts.of(file, lambda _: _matches(file.stream(), shard)):
             raise _altered()
         starts, stops = file.gather(4 + 4 * rows, 8).values.view("<u4").astype(np.int64).reshape(-1, 2).T
-        _check_edges(starts, stops, shard)
+        _check_edges(rows, starts, stops, shard)
         return self._columns(file, file.gather(starts, stops - starts), names)
 
 
@@ -192,9 +192,12 @@ def _split(rows: RaggedColumn, shard: Shard, members: Iterable[str]) -> dict[str
     }
 
 
-def _check_edges(starts: np.ndarray, stops: np.ndarray, shard: Shard) -> None:
+def _check_edges(rows: np.ndarray, starts: np.ndarray, stops: np.ndarray, shard: Shard) -> None:
     if (wrong := (starts < 4 * shard.samples + 8) | (starts > stops) | (stops > shard.size)).any():
         raise DataError("the shard's table of offsets is damaged.", faults.RECOVER, row=int(wrong.argmax()))
+    if (early := (rows == shard.samples - 1) & (stops < shard.size)).any():
+        problem = f"the shard does not fit the index: more follows its {shard.samples:,} samples."
+        raise DataError(problem, faults.RECOVER, row=int(early.argmax()))
 
 
 def _check_size(size: int, shard: Shard) -> None:

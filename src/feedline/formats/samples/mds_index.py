@@ -32,7 +32,7 @@ def shards_of(folder: str, options: Mapping[str, Any]) -> dict[str, Shard]:
         raise DataError("no such file: a Mosaic dataset has one, which lists its shards.", advice, path=shown)
     try:
         listed = [_forms(shard) for shard in json.loads(text)["shards"]]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         problem = f"this is not the index of an MDS dataset ({type(error).__name__}: {error})."
         raise DataError(problem, path=shown) from None
     if not listed:
@@ -61,7 +61,7 @@ def _forms(listed: Any) -> list[tuple[str, Shard]]:
     raw, packed = listed["raw_data"], listed.get("zip_data")
     shard = Shard(int(listed["samples"]), int(raw["bytes"]), dict(raw.get("hashes") or {}), columns, None)
     is_possible = 0 <= 4 * shard.samples < shard.size < 1 << 32
-    if not is_possible or any((size or 0) < 0 for _, size in columns.values()):
+    if not is_possible or any(not 0 <= (size or 0) < 1 << 32 for _, size in columns.values()):
         raise ValueError(f"{shard.samples} samples cannot take {shard.size} bytes")
     forms = [(raw["basename"], shard)]
     if packed:
