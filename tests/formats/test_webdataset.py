@@ -163,3 +163,14 @@ def test_a_suffix_that_comes_late_is_not_lost_in_silence(tmp_path):
         list(fl.read(path))
     assert (caught.value.record, caught.value.feature) == (2, "txt")
     assert [each["txt"] for each in fl.read(path, {"txt": fl.Feature("bytes[]", "")})] == [b"", b"", b"late"]
+
+
+@pytest.mark.parametrize(
+    ("format", "at"), [(tarfile.PAX_FORMAT, 0), (tarfile.GNU_FORMAT, 0), (tarfile.GNU_FORMAT, 9)]
+)
+def test_a_zeroed_long_name_does_not_lose_its_member_silently(format, at, tmp_path):
+    path = write_tar(tmp_path / "a.tar", [(f"{'long' * 30}.txt", b"x"), ("short.txt", b"y")], format)
+    size = 8 if at else 512
+    path.write_bytes((data := path.read_bytes())[: 512 + at] + bytes(size) + data[512 + at + size :])
+    with pytest.raises(fl.DataError, match="an extended header is damaged"):
+        list(fl.read(path))

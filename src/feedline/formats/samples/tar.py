@@ -63,6 +63,8 @@ class Archive:
             if (kind := header[156]) in b"xL":
                 note = bytes(self._content(size, size <= _LONGEST_NOTE))
                 notes |= self._notes(note) if kind == ord("x") else {b"path": note.rstrip(b"\0")}
+                if note.startswith(b"\0") or b"\0" in notes.get(b"path", b""):  # Notes have no checksum.
+                    raise self._bad_note()
                 continue
             if kind == ord("K"):
                 self._content(size, False)
@@ -119,7 +121,7 @@ class Archive:
             key, equals, value = line[len(digits) + 1 : -1].partition(b"=")
             is_number = value.isdigit() and len(value) < 20
             if not equals or not line.endswith(b"\n") or (key == b"size" and not is_number):
-                raise DataError("an extended header is damaged.", faults.RECOVER, offset=self.position)
+                raise self._bad_note()
             notes[key] = value
         return notes
 
@@ -142,6 +144,9 @@ class Archive:
         if self.position - at > _MOST_PADDING:
             problem = f"the last {self.position - at:,} bytes are zeros, as an unfinished copy leaves them."
             raise DataError(problem, faults.RECOVER, offset=at)
+
+    def _bad_note(self) -> DataError:
+        return DataError("an extended header is damaged.", faults.RECOVER, offset=self.position)
 
     def _cut(self, rest: bytes = b"") -> DataError:
         self._is_cut = True
