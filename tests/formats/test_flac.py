@@ -61,17 +61,27 @@ def test_another_encoders_orders_and_blocks(mode, size):
     check(file.getvalue())
 
 
-def test_residuals_that_are_stored_plainly():
-    """No common encoder writes them, so this frame is put together by hand."""
+def by_hand(first, padding="0"):
+    """Four samples: `first`, and then 5 less. No common encoder stores residuals plainly, as this does."""
     bits = f"{0xFFF8:016b}{6:04b}{0:04b}{0:04b}{4:03b}0{0:08b}{4 - 1:08b}{0:08b}"
-    bits += f"0{8 + 1:06b}0{1000:016b}" + f"00{1:04b}" + f"1111{7:05b}{-5 & 127:07b}" + f"1111{0:05b}"
-    frame, crc = int(bits.ljust(-(-len(bits) // 8) * 8, "0"), 2), 0
+    bits += (
+        f"0{8 + 1:06b}0{first & 0xFFFF:016b}" + f"00{1:04b}" + f"1111{7:05b}{-5 & 127:07b}" + f"1111{0:05b}"
+    )
+    frame, crc = int(bits.ljust(-(-len(bits) // 8) * 8, padding), 2), 0
     frame = frame.to_bytes(-(-len(bits) // 8))
     for bit in np.unpackbits(np.frombuffer(frame, np.uint8)).tolist():
         crc = (crc << 1 ^ 0x8005 * (crc >> 15 ^ bit)) & 0xFFFF
     whole = written(np.zeros(4))
-    data = whole[: whole.index(b"\xff\xf8")] + frame + crc.to_bytes(2)
-    assert (flac.decode(data, 4, 1)[:, 0] * 32768).tolist() == [1000, 995, 995, 995]
+    return whole[: whole.index(b"\xff\xf8")] + frame + crc.to_bytes(2)
+
+
+def test_residuals_that_are_stored_plainly():
+    assert (flac.decode(by_hand(1000), 4, 1)[:, 0] * 32768).tolist() == [1000, 995, 995, 995]
+
+
+def test_a_right_checksum_does_not_excuse_samples_out_of_range_or_stray_bits():
+    assert flac.decode(by_hand(-32763), 4, 1).min() == -1
+    assert flac.decode(by_hand(-32764), 4, 1) is None and flac.decode(by_hand(0, padding="1"), 4, 1) is None
 
 
 def test_frames_beyond_the_headers_count_are_not_lost():

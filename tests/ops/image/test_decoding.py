@@ -132,6 +132,11 @@ def test_quirks_are_accepted_but_hide_no_cut(progressive):
             decode(quirky[: len(data) - 100] + b"\xff\xd9")
 
 
+def test_an_end_marker_within_the_header_is_no_quirk():
+    with pytest.raises(DataError, match="an end marker lies within its header"):
+        decode(encoded().replace(b"\xff\xc0", b"\xff\xd9\xff\xc0", 1))
+
+
 def test_garbled_data_is_refused_though_pillow_reads_it():
     data = encoded(quality=100)
     garbled = data[:1000] + b"\xff\x00" * 8 + data[1016:]

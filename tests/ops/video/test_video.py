@@ -206,6 +206,12 @@ def test_a_cut_file_is_refused(kind):
             fl.video.decode(data[:size], [0])
 
 
+def test_an_edit_list_that_leaves_no_frame_is_refused():
+    at = (data := file_of("B-frames")).index(b"elst") + 16  # Where in the stream the edit starts.
+    with pytest.raises(fl.DataError, match="it has no frames"):
+        fl.video.decode(data[:at] + b"\x7f" + data[at + 1 :])
+
+
 def test_bad_records_are_named_or_skipped(tmp_path):
     good = file_of("B-frames")
     (path,) = fl.write_tfrecords(

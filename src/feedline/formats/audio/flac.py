@@ -22,17 +22,24 @@ _LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
 def decode(data: bytes, samples: int, channels: int) -> np.ndarray | None:
     """`float32[samples, channels]`, or None if the file is declined."""
     largest, depth = int.from_bytes(data[10:12]), (int.from_bytes(data[20:22]) >> 4 & 31) + 1
-    at, is_last = 4, False
-    while not is_last and at < len(data):
-        is_last, at = data[at] > 127, at + 4 + int.from_bytes(data[at + 1 : at + 4])
     if depth not in (8, 16, 24):
         return None
     out, block = np.empty((samples, channels), np.float32), np.zeros((channels, _HISTORY + largest), np.int64)
     padded = np.frombuffer(data + bytes(8), np.uint8)
-    stop = _frames(out, padded, at, depth, block, np.empty(_HISTORY, np.int64), _crc_tables())
+    stop = _frames(
+        out, padded, after_metadata(data), depth, block, np.empty(_HISTORY, np.int64), _crc_tables()
+    )
     if stop >= 0 and data.startswith((b"\xff\xf8", b"\xff\xf9", b"fLaC"), stop):
         raise DataError(f"the sound is damaged, or is several files joined: more follows at byte {stop:,}.")
     return out if stop >= 0 else None
+
+
+def after_metadata(data: bytes) -> int:
+    """Where the first frame starts, which is past the end if the file ends before that."""
+    at, is_last = 4, False
+    while not is_last and at < len(data):
+        is_last, at = data[at] > 127, at + 4 + int.from_bytes(data[at + 1 : at + 4])
+    return at if is_last else len(data) + 1
 
 
 @functools.cache
@@ -204,7 +211,7 @@ def _frames(
         for channel in range(channels):
             at = _channel(data, at, end, block[channel], size, depth + (channel == side), weights)
         stop, crc = (at + 7 >> 3) + 2, 0
-        if 8 * stop > end:
+        if 8 * stop > end or _top(_peek(data, at), -at & 7):  # The last byte is padded with zeros.
             return -1
         for at in range(start, stop - 7, 8):
             crc = _crc_step(crc, data + at, address_of(tables))
@@ -219,8 +226,12 @@ def _frames(
             block[0, index] = first + second if layout == _SIDE_RIGHT else first
             block[1, index] = second if layout == _SIDE_RIGHT else first - second
         for channel in range(channels):
-            source, target = block[channel, _HISTORY:], out[done:, channel]
+            source, target, bits = block[channel, _HISTORY:], out[done:, channel], 0
             for index in range(size):
                 target[index] = np.float32(np.int32(source[index])) * scale
+            for index in range(size):  # Apart, so that it runs on vectors.
+                bits |= source[index] + (1 << depth - 1)
+            if bits >> depth:  # A sample is out of range.
+                return -1
         start, done = stop, done + size
     return start

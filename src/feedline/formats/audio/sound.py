@@ -86,6 +86,12 @@ class Sound:
             raise DataError(
                 f"the sound is cut short or damaged: it should have {claimed} samples, not {found}."
             )
+        if (
+            not len(wave)
+            and self._data.startswith(b"fLaC")
+            and flac.after_metadata(self._data) != len(self._data)
+        ):
+            raise DataError("the sound is cut short or damaged: it has no whole frame.")
         return wave
 
     def check_size(self, samples: int, channels: int) -> None:
@@ -152,7 +158,7 @@ def _check_chunks(data: bytes, name: bytes, order: Any) -> None:
                 raise DataError(
                     f"the sound is cut short: it should have {size:,} bytes of samples, not {left:,}."
                 )
-            if not _AFTER_SAMPLES.match(data, stop := at + 8 + size):
+            if not _AFTER_SAMPLES.match(data, stop := at + 8 + min(size, left)):
                 problem = f"the sound's header counts {size:,} bytes of samples, but {left:,} follow"
                 raise DataError(f"{problem}: it is unfinished.")
             if (again := data.find(data[:4], stop)) > 0 and data.startswith(data[8:12], again + 8):

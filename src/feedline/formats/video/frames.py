@@ -58,7 +58,9 @@ class Video:
     @functools.cached_property
     def count(self) -> int:
         """How many frames there are. With the usual codecs, none is decoded to find out."""
-        return sum(1 for _ in self._from_the_start()) if self._order is None else len(self._order)
+        if not (count := sum(1 for _ in self._from_the_start()) if self._order is None else len(self._order)):
+            raise _damaged("it has no frames")
+        return count
 
     def read(self, numbers: np.ndarray, out: np.ndarray, top: int, left: int) -> None:
         """Fill `out` with those frames in RGB, from that pixel on. The numbers are below `count`."""

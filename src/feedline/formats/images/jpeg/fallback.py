@@ -11,6 +11,7 @@ _LOST_PIXELS = re.compile("premature end|bad (huffman|arithmetic) code|instead o
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _NEXT_PART = re.compile(rb"\xff[\xd0-\xd7\xda]")  # A restart, or another scan.
+_EARLY_END = re.compile(rb"\xff\xd9(?!\xff\xd8)")  # Tables may come first, as a file of their own.
 _SEQUENTIAL = {0xC0, 0xC1, 0xC9}
 _START_OF_SCAN, _END_OF_IMAGE = 0xDA, b"\xff\xd9"
 
@@ -48,6 +49,8 @@ def _tidy_header(data: bytes) -> bytes:
     """All before the coded data, without its harmless quirks: libjpeg reports only its first complaint."""
     header, markers, at = bytearray(data[:2]), set(), 2
     while _START_OF_SCAN not in markers and (found := _SEGMENT.search(data, at)):
+        if _EARLY_END.search(data, at, found.start()):
+            raise ValueError("an end marker lies within its header")
         at = found.end() + max(int.from_bytes(data[found.end() : found.end() + 2]), 2)
         segment = bytearray(data[found.start() : at])
         markers.add(segment[1])
