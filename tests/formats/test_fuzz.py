@@ -7,8 +7,6 @@ Each payload lies against pages that cannot be read, so a load out of bounds end
 Run it with NUMBA_BOUNDSCHECK=1 as well, which checks the stores.
 """
 
-import ctypes
-import mmap
 import random
 import struct
 from collections import Counter
@@ -18,12 +16,12 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.core.column import RaggedColumn
 from feedline.core.ragged import to_values
 from feedline.formats.feature import Feature
 from feedline.formats.tfrecord.example.survey import Survey
 from feedline.formats.tfrecord.schema import Schema
 from feedline.formats.tfrecord.tensor_proto import parse_tensors
+from tests.formats.fuzzing import Fenced, mutated
 from tests.formats.protos import field, protobuf_reads, same, save, varint
 
 pytest.importorskip("google.protobuf")
@@ -38,23 +36,6 @@ LISTS = {"steps": ("int64[?, *]", []), "frames": ("bytes[?]", [])}
 DECLARED = [{key: Feature(*each) for key, each in group.items()} for group in (FEATURES, LISTS)]
 SCHEMA = replace(Schema.declared(*DECLARED), closed=True)
 UNKNOWN = [b"\x20\x05", b"\x29" + bytes(8), b"\x35" + bytes(4), field(900, b"abc"), b"\x3b\x08\x01\x3c"]
-
-
-class Fenced:
-    """Memory between two pages that cannot be touched."""
-
-    def __init__(self, pages=4):
-        self.memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
-        for page in (0, pages + 1):
-            address = ctypes.c_void_p(self.memory.ctypes.data + page * mmap.PAGESIZE)
-            assert ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0) == 0
-        self.inside = self.memory[mmap.PAGESIZE : -mmap.PAGESIZE]
-
-    def column(self, payload, rng):
-        gap = rng.choice([0, 0, rng.randrange(300), self.inside.size - len(payload)])
-        start = self.inside.size - len(payload) - gap
-        self.inside[start : start + len(payload)] = np.frombuffer(payload, np.uint8)
-        return RaggedColumn(self.inside, np.array([[len(payload)]]), np.array([start]))
 
 
 def random_feature(rng, dtype, count, odd):
@@ -108,24 +89,6 @@ def random_record(rng):
         frames = (field(1, random_feature(rng, "bytes", 1, odd)) for _ in range(rng.randrange(3)))
         sections.append(field(2, entry("steps", b"".join(steps)), entry("frames", b"".join(frames))))
     return b"".join(sections) + (rng.choice(UNKNOWN) if rng.random() < odd else b"")
-
-
-def mutated(rng, payload):
-    data = bytearray(payload)
-    for _ in range(rng.choice([1, 1, 1, 2, 4])):
-        at = rng.randrange(len(data) or 1)
-        match rng.randrange(8):
-            case 0 | 1 | 2 if data:
-                data[at] ^= 1 << rng.randrange(8)
-            case 3 | 4:
-                data[at : at + 1] = rng.choice([b"\0", b"\x0a", b"\x12", b"\x1a", b"\x7f", b"\x80", b"\xff"])
-            case 5:
-                data[at : at + 10] = varint(rng.choice([2**31 - 1, 2**35 - 1, 2**63 - 1, -1]), 10)
-            case 6:
-                del data[at : at + rng.choice([1, 2, 10_000])]
-            case _:
-                data[at:at] = rng.randbytes(rng.randint(1, 3))
-    return bytes(data)
 
 
 def mutants(count, seed, make):
