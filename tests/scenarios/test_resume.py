@@ -40,12 +40,11 @@ def test_two_ranks_resume_on_four(folder, kind):
     ds = KINDS[kind](folder)
     first, second = as_lists(ds), as_lists(ds)
     for steps in (3, len(first)):
-        state, same = (state_after(ds.distribute(rank, 2), steps) for rank in range(2))
-        assert state == same
-        assert len(json.dumps(state)) < 1000
+        states = [state_after(ds.distribute(rank, 2), steps) for rank in range(2)]
+        assert len(json.dumps(states[0])) < 1000
         rebuilt = KINDS[kind](folder)
         assert (
-            joined(resumed(rebuilt.distribute(rank, 4), state, 2) for rank in range(4))
+            joined(resumed(rebuilt.distribute(rank, 4), states[rank % 2], 2) for rank in range(4))
             == first[steps:] + second
         )
 
