@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import resource
@@ -95,6 +96,17 @@ def test_a_damaged_piece_is_rebuilt_alone(logged, tmp_path, caplog, harm, shuffl
         assert plain(found) == plain(ROWS)
     assert 40 < computed() <= 46
     assert caplog.text.count("is damaged, and is rebuilt") == 1
+
+
+@pytest.mark.parametrize("damage", [{"cut": "other"}, {"pieces": 1}, {"pieces": 10**12}, {"pieces": "7"}])
+def test_a_damaged_manifest_is_written_again(logged, tmp_path, damage):
+    ds, _ = logged
+    list(ds.cache(tmp_path / "cache"))
+    manifest = next((tmp_path / "cache").glob("*/manifest.json"))
+    whole = json.loads(manifest.read_text())
+    manifest.write_text(json.dumps(whole | damage))
+    assert plain(list(ds.cache(tmp_path / "cache"))) == plain(ROWS)
+    assert json.loads(manifest.read_text()) == whole
 
 
 @pytest.mark.parametrize("prefetch", [0, 1])

@@ -92,8 +92,12 @@ class Entry:
         """All of them in order, once it is whole."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             manifest = json.loads((self.folder / _MANIFEST).read_text())
-            if manifest["version"] == VERSION:
-                return self.paths(Path(manifest["cut"]).name, manifest["pieces"]) or None
+            cut, count = Path(manifest["cut"]).name, manifest["pieces"]
+            # It has no checksum, but the pieces' names repeat what it says.
+            if manifest["version"] == VERSION and any(
+                self.folder.glob(f"{glob.escape(cut)}-*-of-{count:d}.values")
+            ):
+                return self.paths(cut, count)
         return None
 
     def paths(self, cut: str, count: int) -> list[Path]:
