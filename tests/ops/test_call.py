@@ -2,12 +2,13 @@ import collections
 
 import numpy as np
 import pytest
-from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 import feedline as fl
 import feedline.numpy as fnp
 from tests.ops.mapping import assert_like_numpy, guard_error, mapped, ragged, spec_of
+
+ndimage = pytest.importorskip("scipy.ndimage")
+Rotation = pytest.importorskip("scipy.spatial.transform").Rotation
 
 ROWS = ragged("float32", [3, 5, 3, 1], 4)
 
