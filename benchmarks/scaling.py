@@ -1,4 +1,4 @@
-"""What start-up, the index and the shuffle cost with many records in many files. docs/scaling.md uses it.
+"""What start-up, the index and the shuffle cost with many records in many files.
 
     python -m benchmarks.scaling FOLDER [--files 10000] [--records 10000] [--bytes 0]
 
