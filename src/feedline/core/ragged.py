@@ -99,7 +99,7 @@ class String(np.ndarray):
         return self.item()
 
     def __buffer__(self, flags: int) -> memoryview:
-        return memoryview(np.asarray(self) if self.ndim else self.item())
+        return np.asarray(self).data if self.ndim else memoryview(self.item())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(bytes, name):
