@@ -3,6 +3,8 @@
 import io
 import tarfile
 import threading
+import time
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -112,3 +114,12 @@ def test_a_full_shuffle_fetches_each_file_once(publish, web):
     ds = read(urls)
     web.sent.clear()
     assert count(ds.shuffle()) == 12 * 512 and sum(web.sent) < 1.1 * stored
+
+
+def test_a_footer_that_is_on_its_way_is_not_asked_for_again(web, tmp_path):
+    read = parquet(tmp_path / "a.parquet", [bytes([n]) * 100 for n in range(8)])
+    ds = read([web.put(f"{n}.parquet", (tmp_path / "a.parquet").read_bytes()) for n in range(160)])
+    web.seen.clear()
+    web.intercept = lambda _: time.sleep(0.02)
+    assert count(ds.shuffle(8)) == 160 * 8
+    assert max(Counter(web.seen).values()) <= 4  # Its size, its tail, the rest of its footer, its rows.

@@ -65,12 +65,14 @@ class Index:
         self._unsaved: dict[int, Table] = {}  # Whole, as they are costly and the cache folder lacks them.
         self._joined: Joined | None = None
         self._lock = ProcessLock()
+        self._making: dict[int, ProcessLock] = {}  # By file, so that two threads do not both fetch a footer.
 
     def table(self, number: int, tolerant: bool, cancel: threading.Event = NEVER) -> Table:
         """One file's table, which may lack its entries."""
         if not (table := self.known(number)):
-            table = self._whole_table(number, tolerant, False, cancel)
-            table = self._tables.setdefault(number, replace(table, entries=NO_ENTRIES))
+            with self._making.setdefault(number, ProcessLock())():
+                table = self._tables.get(number) or self._whole_table(number, tolerant, False, cancel)
+                table = self._tables.setdefault(number, replace(table, entries=NO_ENTRIES))
         if not tolerant:
             refuse_hidden(table.damage, self.files[number].path)
         return table
