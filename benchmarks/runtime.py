@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from benchmarks.workload import CORES, ROOT, load, shards
 
 NAMES = ["cifar", "tabular", "tokens", "photos"]
@@ -119,14 +121,14 @@ def growth(name):
         for copy in range(10):
             for number, shard in enumerate(shards(folder)):
                 shutil.copy(shard, f"{larger}/{copy}-{number}.tfrecord")
+        os.sync()  # Or writing them back would take a core from the first round.
         code = (
             "from benchmarks.runtime import *\nfrom benchmarks.harness import *\n"
             "ds = pipeline({!r}, Path({!r})); rate(ds, seconds=3)\n"
             "print(rate(ds), anonymous_memory(psutil.Process()) / 1e6)"
         )
-        small, large = (
-            [*map(float, in_process(code.format(name, str(f))).split())] for f in (folder, larger)
-        )
+        runs = [in_process(code.format(name, str(each))).split() for each in (folder, larger) * ROUNDS]
+    small, large = np.median(np.array(runs, float).reshape(ROUNDS, 2, 2), axis=0)
     return f"{large[0] / small[0]:.0%} of the rate, {small[1]:.0f} MB to {large[1]:.0f} MB"
 
 
