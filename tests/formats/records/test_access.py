@@ -267,3 +267,21 @@ def test_a_record_that_only_the_kernel_fails_to_read_is_not_called_damage(tmp_pa
     monkeypatch.setattr(access, "gather", lambda *_: 0)
     with pytest.raises(UnavailableError, match="keeps failing"):
         gathered(write(tmp_path / "a", payloads(3)))
+
+
+@pytest.mark.parametrize("count", [5, 2047, 2048, 9000])
+def test_many_small_records_come_in_the_order_asked_for(tmp_path, way, count):
+    records = [b"%d" % number for number in range(count)]
+    files = open_records([write(tmp_path / "a", records[:3]), write(tmp_path / "b", records[3:])])
+    numbers = np.append(np.random.default_rng(0).integers(0, count, 3000), [count - 1, 0])
+    raw = files.taker([0])(numbers)
+    assert contents(files, raw) == [records[number] for number in numbers]
+    assert raw.places.table[:, :2].tolist() == [[0, n] if n < 3 else [1, n - 3] for n in numbers]
+
+
+def test_of_many_small_records_the_first_damaged_one_asked_for_is_named(tmp_path, way):
+    data = framed([b"%04d" % number for number in range(3000)])
+    (tmp_path / "a").write_bytes(flipped(flipped(data, 20 * 10 + 13), 20 * 2900 + 13))
+    with pytest.raises(DataError) as caught:
+        taken(open_records(tmp_path / "a"), range(2999, -1, -1))
+    assert (caught.value.record, caught.value.row) == (2900, 99)

@@ -1,8 +1,8 @@
 """From the bytes of TFRecord files to verified payloads.
 
 In order, `scan` cuts a file into pieces. By number, `walk` finds where each record lies, `gather` fetches
-the bytes (through `handles`), and `access` ties these together. Both give `payloads`, rest on `framing` and
-`crc`, and word what can go wrong in `damage`.
+the bytes (through `handles`, and `nearby` ones together), and `access` ties these together. Both give
+`payloads`, rest on `framing` and `crc`, and word what can go wrong in `damage`.
 """
 
 from feedline.formats.tfrecord.records.framing import frame

@@ -11,9 +11,9 @@ from feedline.core import buffers
 from feedline.core.chunk import Chunk, Places
 from feedline.core.column import DenseColumn, RaggedColumn
 from feedline.core.errors import DataError, UnavailableError
-from feedline.formats.reading.index import Index
+from feedline.formats.reading.index import Index, Joined
 from feedline.formats.reading.table import MARK, ends
-from feedline.formats.tfrecord.records import damage, walk
+from feedline.formats.tfrecord.records import damage, nearby, walk
 from feedline.formats.tfrecord.records.framing import OVERHEAD, is_whole
 from feedline.formats.tfrecord.records.gather import FILE, GROUP, gather, locate
 from feedline.formats.tfrecord.records.handles import PATH, Handles
@@ -43,25 +43,16 @@ class RandomAccess:
     def read(self, numbers: np.ndarray) -> Chunk:
         numbers = np.require(numbers, np.int64, ["C", "W"])
         self._watch()
+        if self.handles.record_bytes < nearby.SMALL_RECORD and nearby.is_scattered(numbers):
+            roughly, back = nearby.nearby_first(numbers, len(self.joined.entries))
+            if isinstance(found := self._fetch(self.joined, self.handles, roughly), Chunk):
+                return found.take(back)
         mends: list[int] = []
-        while True:
+        while True:  # In the order given, so that the earliest damage is the one that is raised.
             joined, handles = self.joined, self.handles
-            places = np.empty((len(numbers), 3), np.int64)
-            lengths, starts, marks = (np.empty(len(numbers), np.int64) for _ in range(3))
-            size, row = locate(
-                numbers, joined.firsts, joined.entries, self.limit, places, lengths, starts, marks
-            )
-            if row < 0:
-                if len(handles.files) < self._nonempty:
-                    self._attach(handles, places[:, FILE])
-                frames, spans = buffers.empty(size, np.uint8), np.empty((GROUP + 1, 2), np.int64)
-                how = libc.functions(), os.getpid(), handles.maps and mappings.are_guarded()
-                row = gather(*how, handles.table, places, lengths, marks, spans, frames)
-                if row < 0:
-                    checksums = DenseColumn(np.ndarray(len(numbers), np.int64, _CHECKED, strides=(0,)))
-                    columns = RaggedColumn(frames, lengths[:, None], starts), checksums
-                    return Chunk(dict(enumerate(columns)), Places(self.paths, places))
-            number, record, offset = places[row].tolist()
+            if isinstance(found := self._fetch(joined, handles, numbers), Chunk):
+                return found
+            row, number, record, offset = found
             try:
                 with self._lock():
                     if joined is self.joined and handles is self.handles:  # Or another thread has mended it.
@@ -70,6 +61,23 @@ class RandomAccess:
             except DataError as error:
                 faults.at(error, self.paths[number], record, offset).row = row
                 raise
+
+    def _fetch(self, joined: Joined, handles: Handles, numbers: np.ndarray) -> Chunk | list[int]:
+        """The records, or else the first row that is not as the index says, and its place."""
+        places = np.empty((len(numbers), 3), np.int64)
+        lengths, starts, marks = (np.empty(len(numbers), np.int64) for _ in range(3))
+        size, row = locate(numbers, joined.firsts, joined.entries, self.limit, places, lengths, starts, marks)
+        if row < 0:
+            if len(handles.files) < self._nonempty:
+                self._attach(handles, places[:, FILE])
+            frames, spans = buffers.empty(size, np.uint8), np.empty((GROUP + 1, 2), np.int64)
+            how = libc.functions(), os.getpid(), handles.maps and mappings.are_guarded()
+            row = gather(*how, handles.table, places, lengths, marks, spans, frames)
+        if row >= 0:
+            return [row, *places[row].tolist()]
+        checksums = DenseColumn(np.ndarray(len(numbers), np.int64, _CHECKED, strides=(0,)))
+        columns = RaggedColumn(frames, lengths[:, None], starts), checksums
+        return Chunk(dict(enumerate(columns)), Places(self.paths, places))
 
     def _new_handles(self) -> Handles:
         lasts = self.joined.firsts[1:][np.diff(self.joined.firsts) > 0] - 1

@@ -28,8 +28,11 @@ class Handles:
         self._table = np.full((count, 4), (0, 0, 0, -1), np.int64)
         self.files: dict[int, Entry] = {}
         self._paths: list[np.ndarray] = []
-        self.maps = mappings.are_supported() and total_bytes <= min(
-            records * _LARGE_RECORD, _mappable_bytes()
+        self.record_bytes = total_bytes / max(records, 1)
+        self.maps = (
+            mappings.are_supported()
+            and self.record_bytes <= _LARGE_RECORD
+            and total_bytes <= _mappable_bytes()
         )
         weakref.finalize(self, _release, self._table).atexit = False
 
