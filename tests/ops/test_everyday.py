@@ -201,7 +201,7 @@ REFUSED = [
     ("np.arange(lab.shape[0])", "fl.arange(n)", "fl.arange(lab.shape[0])"),
     ("vol.sum(i - 1)", "fl.switch(", "fl.switch(i - 1, [lambda k=k: vol.sum(k) for k in range(3)])"),
     ("np.median(T, i % 2)", "fl.switch(", "fl.switch(i % 2, [lambda k=k: np.median(T, k) for k in (0, 1)])"),
-    ("la.eigvals(T)", "fl.call(", "fl.call(la.eigvals, T, spec='float32[k]')"),
+    ("la.eigvals(T).real", "fl.call(", "fl.call(lambda T: la.eigvals(T).real, T, spec='float32[k]')"),
     ("np.vectorize(abs)(lab)", "fl.call(", "fl.call(np.vectorize(abs), lab, spec='int64[n]')"),
     ("s.decode().title().encode()", "fl.call(", "fl.call(lambda s: s.decode().title(), s, spec='bytes[]')"),
     *(

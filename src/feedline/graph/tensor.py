@@ -209,7 +209,8 @@ class Tensor(Operand):
 
     @public
     def __int__(self) -> int:
-        return int(self._value("int(x)", "Write math.trunc(x), or x.astype('int64')."))
+        advice = f"Write math.trunc(x), or x.astype('int64'). If NumPy made the call: {STAND_IN}"
+        return int(self._value("int(x)", advice))
 
     @public
     def __float__(self) -> float:
