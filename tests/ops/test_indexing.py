@@ -124,3 +124,12 @@ def test_a_crop_that_allows_for_short_rows_still_does():
         return x[start : start + 8]
 
     assert [len(x) for x in mapped(crop, "int64[n]", [np.arange(3), np.arange(20)])] == [3, 8]
+
+
+@pytest.mark.parametrize("use", [np.zeros_like, np.size, lambda piece: piece.shape[0]])
+def test_a_short_slice_is_an_error_though_only_its_shape_is_used(use):
+    ds = fl.from_arrays({"x": np.ones((2, 6)), "i": np.array([2, 3])})
+    elements = iter(ds.map(lambda ex: use(ex["x"][ex["i"] : ex["i"] + 4])))
+    np.testing.assert_array_equal(next(elements), use(np.ones(4)))
+    with pytest.raises(fl.GuardError, match="has 3 entries instead of 4"):
+        next(elements)

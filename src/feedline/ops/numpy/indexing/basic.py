@@ -17,7 +17,7 @@ from feedline.graph.node import Node
 from feedline.graph.op import Op
 from feedline.graph.sizes import TracedDim
 from feedline.graph.tensor import Tensor
-from feedline.graph.trace import apply, as_tensor, implements
+from feedline.graph.trace import apply, as_tensor, implements, keep_guard
 from feedline.ops.common.ranges import Ranges
 from feedline.ops.numpy.ufuncs import astype
 from feedline.ops.window.axes import Axis
@@ -207,7 +207,8 @@ def _slice(axis: Axis, entry: slice, length: Any, may_be_short: bool) -> Axis:
         and not may_be_short
         and (wanted := _intended_size(start, stop, step, length)) is not None
     ):
-        first, size = apply(Whole(axis.source), first, size, wanted, start, stop, length), wanted
+        # It runs even if only the slice's shape is used, or that would differ from NumPy's in silence.
+        first, size = keep_guard(apply(Whole(axis.source), first, size, wanted, start, stop, length)), wanted
     return axis.take(first, size, step if isinstance(step, int) else stride)
 
 
