@@ -1,6 +1,7 @@
 """Threads: the same results on any number, memory that belongs to the caller, and clean endings."""
 
 import gc
+import itertools
 import os
 import pickle
 import signal
@@ -241,3 +242,28 @@ def test_tasks_grow_when_each_has_a_large_cost_of_its_own(tmp_path):
     (tmp_path / "a.bin").write_bytes(b"x")
     ds = fl.read(tmp_path / "a.bin", format=Costly()).shuffle().with_options(threads=1)
     assert len({row["n"] for row in ds.take(200)}) == 200 and Costly.takes < 30
+
+
+def test_the_cheap_tasks_of_a_stage_do_not_make_its_costly_ones_grow(tmp_path):
+    class Slow(fl.Format):
+        suffixes, largest = (".bin",), 0
+
+        def spec(self, file):
+            return {"ids": "int64[4]"}
+
+        def blocks(self, file):
+            return [fl.Block(100_000, 1)]
+
+        def read(self, file, block, names):
+            return {"ids": np.ones((100_000, 4), np.int64)}
+
+        def take(self, file, rows, names):
+            Slow.largest = max(Slow.largest, len(rows))
+            time.sleep(len(rows) / 4000)  # 400 rows fill a task's tenth of a second.
+            return {"ids": np.ones((len(rows), 4), np.int64)}
+
+    (tmp_path / "a.bin").write_bytes(b"x")
+    ds = fl.read(tmp_path / "a.bin", format=Slow()).shuffle().map(lambda ex: {"ids": ex["ids"].nonzero()[0]})
+    with iter(ds.pack(3, overflow="split").batch(1000).with_options(threads=2)) as batches:
+        assert len(list(itertools.islice(batches, 30))) == 30
+    assert Slow.largest < 700

@@ -13,6 +13,7 @@ from feedline.runtime.handover import hand_over
 from feedline.runtime.iterator import results
 from feedline.runtime.options import Options
 from feedline.runtime.order import ENDLESS
+from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Wish
 from feedline.runtime.readers import Restart
 from feedline.runtime.run import Run
@@ -64,7 +65,7 @@ def _marks(stage: Stage, options: Options, epoch: int, count: int) -> list[tuple
     marks: list[tuple[int, int, Restart]] = []
     with contextlib.closing(Run(options, epoch)) as run:
         reader = stage.elements(Demand(run, stage.all_leaves, sparing=True))
-        for stretch in Scan(run, "plan", reader, 0, Wish(), lambda: 1).over():
+        for stretch in Scan(run, Owner("plan"), reader, 0, Wish(), lambda: 1).over():
             marks.append((stretch.slots[0], len(stretch.slots), stretch.restart))
     total = sum(rows for _, rows, _ in marks)
     starts = sorted({total * task // count for task in range(count)})

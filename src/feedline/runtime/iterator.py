@@ -16,6 +16,7 @@ from feedline.runtime import state
 from feedline.runtime.demand import Demand
 from feedline.runtime.handover import hand_over
 from feedline.runtime.options import Options
+from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Wish
 from feedline.runtime.pool import Stopped
 from feedline.runtime.readers import Cursors, Restart
@@ -38,7 +39,9 @@ def stretches(
     try:
         reader = stage.elements(Demand(run, stage.all_leaves, **asked))
         wish = Wish(stage.all_leaves, final=True)
-        scan = Scan(run, HANDOVER, reader, 0, wish, finish=lambda done: done.rows and finish(done.chunk))
+        scan = Scan(
+            run, Owner(HANDOVER), reader, 0, wish, finish=lambda done: done.rows and finish(done.chunk)
+        )
         yield from scan.over(span)
     finally:
         run.close()

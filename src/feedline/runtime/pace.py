@@ -1,6 +1,8 @@
 """How much work goes into one task. Results never depend on it, so it follows what is measured."""
 
 import time
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from feedline.runtime.parts import Done, Part, Wish
 
@@ -11,6 +13,13 @@ _WALL_SECONDS = 0.1  # For work that waits: short enough to share out well, and 
 _BYTES_FOR_A_THREAD, _LEAST_BYTES, _MOST_BYTES = 8 << 20, 32 << 20, 128 << 20
 _LEAST_ROW_BYTES = 1024  # What a small row costs on its way: its record, its place, its lengths.
 _GROWTH = 4
+
+
+class Owner(NamedTuple):
+    """Whose tasks these are. Each owner has a pace: cheap rows must not set the size of costly tasks."""
+
+    account: Hashable  # On the meter. Stages that one line made may share it.
+    stages: Hashable = None  # The one that scans its own slots, or that one and the input that it scans.
 
 
 class Pace:

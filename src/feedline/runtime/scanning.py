@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.runtime.failing import can_pass
 from feedline.runtime.order import ENDLESS, Request
+from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Done, Part, Wish
 from feedline.runtime.readers import Cursors, Reader, Restart, Segment, Tape, Want
 from feedline.runtime.run import Run
@@ -34,7 +35,7 @@ class Scan:
     """A pass over a reader's slots, in tasks whose size follows what they cost.
 
     Attributes:
-        owner: Whose tasks they are. Each owner has a pace, and an account on the meter.
+        owner: Whose tasks they are.
         rows: How many slots its reader is waiting for. Only the last scan of a pipeline runs far ahead of
             that.
         finish: Further work on each stretch, done by the worker that computed it.
@@ -42,7 +43,7 @@ class Scan:
     """
 
     run: Run
-    owner: Hashable
+    owner: Owner
     reader: Reader
     lap: int
     wish: Wish
@@ -87,11 +88,11 @@ class Scan:
             count = min(stretch.done.failed, default=len(slots))
             stretch.done, stretch.error = stretch.done.until_failure()
             stretch.slots, stretch.done.failed = slots[:count], {}
-        stretch.result = self.run.meter.timed(self.owner, self.finish)(stretch.done)
+        stretch.result = self.run.meter.timed(self.owner.account, self.finish)(stretch.done)
         return stretch
 
 
-def counted(run: Run, owner: Hashable, reader: Reader, lap: int, name: str, saved: Cursors) -> Reader:
+def counted(run: Run, owner: Owner, reader: Reader, lap: int, name: str, saved: Cursors) -> Reader:
     """The rows of a reader whose slots may hold any number of them, one to a slot.
 
     Its cursor is a slot, the rows used of it, and the rows so far.

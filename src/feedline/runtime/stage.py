@@ -17,6 +17,7 @@ from feedline.core.spec import Spec
 from feedline.core.tree import Tree
 from feedline.runtime import arranging, failing
 from feedline.runtime.demand import Access, Demand
+from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Part, Work
 from feedline.runtime.readers import Cursors, Derived, Read, Reader, Segment, Tape, Want, below
 from feedline.runtime.replacing import replacing
@@ -196,7 +197,9 @@ class Stage:
         reader = self.open(demand.but(access=Access.ROWS) if self.sparse or self.blocker else demand)
         if reader.is_dense:
             return reader
-        return counted(demand.run, self.account, reader, demand.lap, self.named("r"), demand.saved)
+        return counted(
+            demand.run, Owner(self.account, self), reader, demand.lap, self.named("r"), demand.saved
+        )
 
     def elements(self, demand: Demand) -> Reader:
         """Its rows, with stand-ins for those that fail, if that is what was asked for."""

@@ -25,6 +25,7 @@ from feedline.dataset.stages.rowwise import RowWise
 from feedline.integrations import parcels
 from feedline.runtime.demand import Demand
 from feedline.runtime.order import Request
+from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Done, Work
 from feedline.runtime.processes import ForkedWorkers, Workers
 from feedline.runtime.report import HANDOVER
@@ -115,7 +116,7 @@ class Load(RowWise):
                 error.record, error.row = None if error.row == _COLLATING else error.row, None
                 return Done.nothing(dict.fromkeys(range(chunk.rows), error))
 
-        run.pace(HANDOVER).row_bytes = 1  # Or the other workers would wait to see how large a batch is.
+        run.pace(Owner(HANDOVER)).row_bytes = 1  # Or the other workers would wait for a batch's size.
         if job.workers == "processes":
             workers = run.closing(
                 ForkedWorkers(job, run.pool.size) if parcels.FORKS else Workers(pickled(job), self.reads)  # type: ignore[arg-type]
