@@ -133,3 +133,56 @@ def test_a_short_slice_is_an_error_though_only_its_shape_is_used(use):
     np.testing.assert_array_equal(next(elements), use(np.ones(4)))
     with pytest.raises(fl.GuardError, match="has 3 entries instead of 4"):
         next(elements)
+
+
+def four(ex):
+    return ex["x"][ex["i"] : ex["i"] + 4]
+
+
+def sized(ds):
+    return ds.map(lambda ex: {"i": ex["i"], "size": four(ex).size})
+
+
+def is_short(ex):
+    return ex["size"] < 4
+
+
+def sized_in_a_branch(ex):
+    return {"size": fl.cond(ex["i"] > 0, lambda: four(ex), lambda: ex["x"][:4]).size}
+
+
+SHORT_ONES = {
+    "size": lambda ds: ds.filter(lambda ex: four(ex).size < 4),
+    "ones_like": lambda ds: ds.filter(lambda ex: np.ones_like(four(ex)).sum() < 4),
+    "ensure_shape": lambda ds: ds.filter(lambda ex: fl.ensure_shape(ex["x"][ex["i"] :][:4], (4,)).size < 4),
+    "map": lambda ds: sized(ds).filter(is_short),
+    "branch": lambda ds: ds.map(sized_in_a_branch).filter(is_short),
+    "shuffle": lambda ds: ds.map(four).shuffle().filter(lambda x: x.size < 4),
+    "buffer": lambda ds: ds.map(four).shuffle(2).filter(lambda x: x.size < 4),
+    "cache": lambda ds: ds.map(four).cache().filter(lambda x: x.size < 4),
+    "zip": lambda ds: fl.zip((ds, ds.map(four))).filter(lambda pair: pair[1].size < 4),
+    "batch": lambda ds: ds.map(four).batch(2).filter(lambda x: x.shape[1] < 4),
+    "concatenate": lambda ds: ds.map(four).concatenate(ds.map(four)).filter(lambda x: x.size < 4),
+    "two filters": lambda ds: sized(ds).filter(lambda ex: ex["i"] >= 0).shuffle().filter(is_short),
+}
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("name", SHORT_ONES)
+def test_a_filter_does_not_drop_a_row_by_a_size_that_was_not_checked(name, optimize):
+    def kept(starts):
+        ds = fl.from_arrays({"x": np.ones((4, 6)), "i": np.array(starts)})
+        return list(SHORT_ONES[name](ds).with_options(optimize=optimize))
+
+    assert kept([0, 1, 2, 2]) == []
+    with pytest.raises(fl.GuardError, match=r"has 3 entries instead of 4|is 3, not 4"):
+        kept([0, 1, 3, 2])
+
+
+@pytest.mark.parametrize("between", [lambda ds: ds, lambda ds: ds.shuffle()])
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+def test_a_short_slice_before_a_filter_is_a_bad_row_like_any_other(tmp_path, caplog, on_error, between):
+    files = fl.write_tfrecords(tmp_path / "rows", ({"x": np.ones(6), "i": i} for i in (0, 1, 3, 2)))
+    ds = between(sized(fl.read_tfrecords(files, on_error=on_error)))
+    assert {int(ex["i"]) for ex in ds.filter(lambda ex: ex["size"] == 4)} == {0, 1, 2}
+    assert "has 3 entries instead of 4" in caplog.text

@@ -26,6 +26,11 @@ class Op:
     # Whether the same inputs give the same result, so that it may be computed ahead, or once for two calls.
     is_pure: ClassVar[bool] = True
 
+    @property
+    def vouches(self) -> bool:
+        """Whether it guards a size that the tracer took for granted, where NumPy would give another."""
+        return False
+
     def infer(self, *inputs: Any, **_: Any) -> Spec | tuple[Spec, ...]:
         """The shape rule: one element's result, given the input `Node`s. Raises `ShapeError`."""
         raise NotImplementedError

@@ -28,12 +28,12 @@ def length(node: Node, axis: int) -> Node:
 
 
 def step(
-    whole: Program, outputs: list[Node], known: frozenset[Node], *, final: bool
+    whole: Program, outputs: list[Node], guards: list[Node], known: frozenset[Node], *, final: bool
 ) -> tuple[Program, list[Node]]:
     """A program for `outputs`, and the nodes that it gives after them, which the rest of `whole` will need.
 
-    Each of the nodes that are `known` from earlier steps is an input, with that node as its slot. Guards wait
-    for the final step.
+    Each of the nodes that are `known` from earlier steps is an input, with that node as its slot. It checks
+    `guards`, and the others wait for the final step.
     """
 
     def slot(node: Node) -> Hashable:
@@ -48,13 +48,13 @@ def step(
 
     kept: list[Node] = []
     if not final:
-        done = {node for node in Program(outputs, (), is_input).steps if not isinstance(node.op, Constant)}
+        done = {n for n in Program(outputs, guards, is_input).steps if not isinstance(n.op, Constant)}
         done |= {node for node in whole.steps if isinstance(node.op, Pick) and node.inputs[0] in done}
         rest = Program(
             whole.outputs, whole.guards, lambda n: n in done or n in known or isinstance(n.op, Input)
         )
         kept = [node for node in rest.inputs if node in done and node not in known]
-    program = Program([*outputs, *kept], whole.guards * final, is_input)
+    program = Program([*outputs, *kept], whole.guards if final else guards, is_input)
     # The rewrites must not look behind an input, so each becomes a plain one.
     new = {node: replace(node, op=Input(slot(node)), inputs=()) for node in program.inputs}
     for node in program.steps:

@@ -38,6 +38,10 @@ class Switch(Op):
     optimized: bool = False
     takes = "anything"
 
+    @property
+    def vouches(self) -> bool:
+        return any(node.op.vouches for program in self.programs for node in program.steps)
+
     def infer(self, *inputs: Node) -> tuple[Spec, ...]:
         return self.specs
 

@@ -29,6 +29,7 @@ class Wish(NamedTuple):
 
     leaves: frozenset[Any] = frozenset()
     final: bool = False
+    decisive: bool = False  # Rows will be dropped by it, so the checks that it may rest on cannot wait.
 
     @property
     def is_idle(self) -> bool:

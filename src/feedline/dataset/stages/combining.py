@@ -155,7 +155,7 @@ class Zip(Stage):
     def _zipped(self, part: Part, wish: Wish) -> Done:
         names = [self._own(wish.leaves, number) for number in range(len(part.inputs))]
         dones = [
-            each.compute(Wish(frozenset(own), wish.final))
+            each.compute(wish._replace(leaves=frozenset(own)))
             for each, own in zip(part.inputs, names, strict=True)
         ]
         failed = {slot: error for done in dones[::-1] for slot, error in done.failed.items()}

@@ -18,7 +18,7 @@ from feedline.core.spec import Spec
 from feedline.dataset.stages.rowwise import RowWise, own_inputs, passed_on
 from feedline.graph import staging
 from feedline.graph.function import Graph
-from feedline.graph.node import Input, Node
+from feedline.graph.node import Input, Node, Pick
 from feedline.graph.program import Program
 from feedline.ops.fusion import optimized
 from feedline.ops.image.decoding import Decode
@@ -60,17 +60,17 @@ class Map(RowWise):
         return demand.but(leaves=demand.run.once((self, "needs", demand.leaves), lambda: self._needs(demand)))
 
     def worker(self, demand: Demand) -> Work:
-        run, leaves = demand.run, self.computed(demand)
+        run, leaves, urgent = demand.run, self.computed(demand), self.urgent_guards()
 
         @functools.cache
         def step(wish: Wish, known: frozenset[Node]) -> tuple[Program, list[Any], Wish]:
             """A program, what each of its outputs is, and what it needs of the input."""
             outputs = {leaf: node(leaf) for leaf in wish.leaves}
-            whole = self.graph.program(sorted(leaves))
-            program, kept = staging.step(whole, list(outputs.values()), known, final=wish.final)
+            whole, guards = self.graph.program(sorted(leaves)), urgent if wish.decisive else []
+            program, kept = staging.step(whole, list(outputs.values()), guards, known, final=wish.final)
             needs = [_leaf(slot) for slot in _slots(program) if isinstance(slot, int | staging.SizeOf)]
             program = optimized(program) if run.options.optimize else program
-            return program, [*outputs, *kept], Wish(frozenset(needs), wish.final)
+            return program, [*outputs, *kept], wish._replace(leaves=frozenset(needs))
 
         @functools.cache
         def node(leaf: Any) -> Node:
@@ -80,7 +80,7 @@ class Map(RowWise):
             )
 
         def work(part: Part, wish: Wish) -> Done:
-            if wish.is_idle:
+            if wish.is_idle and not (wish.decisive and urgent):
                 return passed_on(part, part.inputs[0].compute(wish))
             program, names, needs = step(wish, frozenset(part.inputs[2].columns))
             given = part.inputs[0].compute(needs)
@@ -116,6 +116,10 @@ class Map(RowWise):
     def computed(self, demand: Demand) -> frozenset[int]:
         """The leaves of its graph that may be wished for."""
         return demand.leaves
+
+    def urgent_guards(self) -> list[Node]:
+        """Those that run before a filter's verdict. A fixed size is a constant, and shows no tie to them."""
+        return [guard for guard in self.graph.whole.guards if _producer(guard).op.vouches]
 
     def detail(self) -> Any:
         return hashlib.sha256(repr(self.graph.calls).encode()).hexdigest()
@@ -181,6 +185,9 @@ class Filter(Measure):
         advice = "Return one condition, such as x > 0. Reduce an array of them with .all() or .any()."
         self.need("b", "filter needs a bool[] from its function", advice)
 
+    def urgent_guards(self) -> list[Node]:
+        return super().urgent_guards() + self.graph.whole.guards[len(self.given.whole.guards) :]
+
     def goes_back(self) -> None:
         return None
 
@@ -191,7 +198,8 @@ class Filter(Measure):
         return facts
 
     def read(self, demand: Demand, *inputs: Any) -> Any:
-        read, meter, verdict = super().read(demand, *inputs), demand.run.meter, Wish(frozenset({self.fact}))
+        read, meter = super().read(demand, *inputs), demand.run.meter
+        verdict = Wish(frozenset({self.fact}), decisive=True)
 
         def sift(part: Part, wish: Wish) -> Done:
             done = part.inputs[0].compute(verdict)
@@ -203,6 +211,10 @@ class Filter(Measure):
 
         work = self.work(demand, lambda: sift, "sift")
         return lambda request: Part(work, read(request))
+
+
+def _producer(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.op, Pick) else node
 
 
 def _slots(program: Program) -> list[Any]:

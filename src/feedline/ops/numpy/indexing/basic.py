@@ -80,6 +80,7 @@ class Whole(Op):
     """Passes a slice's first position on, once its size is seen to be the one intended."""
 
     axis: int | None
+    vouches = True
 
     def infer(self, *numbers: Node) -> Spec:
         return _SCALAR
