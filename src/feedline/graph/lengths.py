@@ -10,7 +10,7 @@ from feedline.core import dim
 from feedline.core.column import Column, DenseColumn
 from feedline.core.dim import Dim, Symbol
 from feedline.core.spec import Spec
-from feedline.graph.node import Node, Pick, in_order
+from feedline.graph.node import Node, in_order
 from feedline.graph.op import Op
 from feedline.graph.tensor import Tensor
 from feedline.graph.trace import apply
@@ -75,14 +75,15 @@ def scalars_behind(nodes: Iterable[Node]) -> Iterator[Node]:
     seen = set(found)
     for node in itertools.islice(found, len(found) + _REACH):
         yield node
-        more = [each for each in dict.fromkeys(_sources(node)) if not each.spec.rank and each not in seen]
+        sources = dict.fromkeys(node.producer.inputs)
+        more = [each for each in sources if not each.spec.rank and each not in seen]
         found += more
         seen.update(more)
 
 
 def _measured(node: Node) -> dict[Dim, Node]:
     told = node.op.lengths(node)
-    near = [each for source in _sources(node) for each in (source, *(source.lengths or {}).values())]
+    near = [each for source in node.producer.inputs for each in (source, *(source.lengths or {}).values())]
     found: dict[Dim, Node] = {}
     for axis, size in enumerate(node.spec.outer):
         if isinstance(size, Dim) and size not in found:
@@ -93,13 +94,9 @@ def _measured(node: Node) -> dict[Dim, Node]:
     return found
 
 
-def _sources(node: Node) -> tuple[Node, ...]:
-    return node.inputs[0].inputs if isinstance(node.op, Pick) else node.inputs
-
-
 def _lacks_lengths(node: Node) -> bool:
     return node.lengths is None and not node.spec.is_static
 
 
 def _unmeasured(node: Node) -> list[Node]:
-    return list(filter(_lacks_lengths, _sources(node))) if _lacks_lengths(node) else []
+    return list(filter(_lacks_lengths, node.producer.inputs)) if _lacks_lengths(node) else []

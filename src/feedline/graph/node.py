@@ -38,6 +38,11 @@ class Node(_Remembered):
         return Node, tuple(getattr(self, each.name) for each in fields(self))
 
     @property
+    def producer(self) -> "Node":
+        """The node whose op computes it: itself, unless it is one result of several."""
+        return self.inputs[0] if isinstance(self.op, Pick) else self
+
+    @property
     def value(self) -> np.ndarray | None:
         """The numbers, if they are known while tracing."""
         if isinstance(self.op, Constant) and self.op.row.items is None:

@@ -18,7 +18,7 @@ from feedline.core.spec import Spec
 from feedline.dataset.stages.rowwise import RowWise, own_inputs, passed_on
 from feedline.graph import staging
 from feedline.graph.function import Graph
-from feedline.graph.node import Input, Node, Pick
+from feedline.graph.node import Input, Node
 from feedline.graph.program import Program
 from feedline.ops.fusion import optimized
 from feedline.ops.image.decoding import Decode
@@ -119,7 +119,7 @@ class Map(RowWise):
 
     def urgent_guards(self) -> list[Node]:
         """Those that run before a filter's verdict. A fixed size is a constant, and shows no tie to them."""
-        return [guard for guard in self.graph.whole.guards if _producer(guard).op.vouches]
+        return [guard for guard in self.graph.whole.guards if guard.producer.op.vouches]
 
     def detail(self) -> Any:
         return hashlib.sha256(repr(self.graph.calls).encode()).hexdigest()
@@ -211,10 +211,6 @@ class Filter(Measure):
 
         work = self.work(demand, lambda: sift, "sift")
         return lambda request: Part(work, read(request))
-
-
-def _producer(node: Node) -> Node:
-    return node.inputs[0] if isinstance(node.op, Pick) else node
 
 
 def _slots(program: Program) -> list[Any]:
