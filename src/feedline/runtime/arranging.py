@@ -7,7 +7,6 @@ from typing import Any
 
 from feedline.runtime.demand import Access, Demand, Lane, Scramble
 from feedline.runtime.order import ENDLESS, Request, scrambled
-from feedline.runtime.pace import Owner
 from feedline.runtime.readers import Cursors, Derived, Reader
 from feedline.runtime.scanning import counted
 
@@ -97,9 +96,7 @@ def _every_nth(stage: Any, demand: Demand, lane: Lane) -> Reader:
     """Where only going through all of it tells what is where, each lane does, and keeps its own rows."""
     reader = stage.reader(demand.whole(Access.ROWS))
     if not reader.is_dense:
-        reader = counted(
-            demand.run, Owner(stage.account, stage), reader, lane.lap, stage.named("l"), demand.saved
-        )
+        reader = counted(demand.run, stage.owner(), reader, lane.lap, stage.named("l"), demand.saved)
     return Span(dealt(lane), step=lane.of).of(reader, lane.lap)
 
 

@@ -19,7 +19,7 @@ class Owner(NamedTuple):
     """Whose tasks these are. Each owner has a pace: cheap rows must not set the size of costly tasks."""
 
     account: Hashable  # On the meter. Stages that one line made may share it.
-    stages: Hashable = None  # The one that scans its own slots, or that one and the input that it scans.
+    stages: Hashable = None  # See `Stage.owner`.
 
 
 class Pace:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from feedline.core import buffers
 from feedline.runtime.meter import Meter
 from feedline.runtime.options import Options, default_threads
-from feedline.runtime.pace import Pace
+from feedline.runtime.pace import Owner, Pace
 from feedline.runtime.pool import Pool, Stopped, Task
 
 T = TypeVar("T")
@@ -48,24 +48,24 @@ class Run:
         self.meter = Meter()
         self.pulled = 0
         self._starved = True  # Whether the latest result had to be waited for.
-        self._paces: dict[Hashable, Pace] = collections.defaultdict(functools.partial(Pace, self.pool.size))
+        self._paces: dict[Owner, Pace] = collections.defaultdict(functools.partial(Pace, self.pool.size))
         self._costs: dict[Hashable, float] = {}
-        self._scans: collections.Counter[Hashable] = collections.Counter()  # Those under way, by owner.
+        self._scans: collections.Counter[Owner] = collections.Counter()  # Those under way, by owner.
         self._taken: SimpleQueue[bool] = SimpleQueue()  # True for each result taken; False at the end.
         self._made: dict[Hashable, Any] = {}
         self._resources: set[Any] = set()
 
-    def pace(self, owner: Hashable) -> Pace:
+    def pace(self, owner: Owner) -> Pace:
         return self._paces[owner]
 
-    def rows_for(self, owner: Hashable, pinned: float = 0, *, exact: bool = False) -> int:
+    def rows_for(self, owner: Owner, pinned: float = 0, *, exact: bool = False) -> int:
         """The size of that owner's next task, if each row keeps `pinned` bytes alive while it waits."""
         if self._live or (exact and self.on_demand):  # Not one element more than was asked for.
             return 1
         memory = self._memory() // self._depth()
         return min(self._paces[owner].rows_within(memory), max(1, int(memory / max(pinned, 1))))
 
-    def ahead(self, owner: Hashable, tasks: Iterator[Callable[[], T]]) -> Iterator[T]:
+    def ahead(self, owner: Owner, tasks: Iterator[Callable[[], T]]) -> Iterator[T]:
         """The tasks' results, for a reader. A few more tasks are started each time that it asks."""
         pending: collections.deque[Task] = collections.deque()
         wait = self.meter.timed(WAITING, lambda: pending.popleft().result())
@@ -84,7 +84,7 @@ class Run:
         finally:
             self._scans[owner] -= 1
 
-    def in_background(self, owner: Hashable, tasks: Any) -> Iterator[Any]:
+    def in_background(self, owner: Owner, tasks: Any) -> Iterator[Any]:
         """The tasks' results, for the caller. They are made on the feeder thread, which this starts."""
         if self.on_demand:
             yield from self.ahead(owner, tasks)
@@ -151,12 +151,12 @@ class Run:
         self._made.clear()  # These refer back to the run, and would wait for a garbage collection.
         buffers.done_with(id(self))
 
-    def _begin(self, owner: Hashable) -> None:
+    def _begin(self, owner: Owner) -> None:
         self._scans[owner] += 1
         if not self.pool.stopped:
             buffers.recycle_for(id(self))
 
-    def _feed(self, owner: Hashable, tasks: Generator[Any, None, None], started: SimpleQueue[Any]) -> None:
+    def _feed(self, owner: Owner, tasks: Generator[Any, None, None], started: SimpleQueue[Any]) -> None:
         waiting = 0
         try:
             while True:
@@ -185,7 +185,7 @@ class Run:
         """Tasks under way or done: one for each thread, and some more to bridge the hand-overs."""
         return self.pool.size + max(1, self.pool.size // 4)
 
-    def _window(self, owner: Hashable) -> int:
+    def _window(self, owner: Owner) -> int:
         if (row_bytes := self._paces[owner].row_bytes) is None:
             return 1
         rows = self.rows_for(owner)

@@ -197,9 +197,7 @@ class Stage:
         reader = self.open(demand.but(access=Access.ROWS) if self.sparse or self.blocker else demand)
         if reader.is_dense:
             return reader
-        return counted(
-            demand.run, Owner(self.account, self), reader, demand.lap, self.named("r"), demand.saved
-        )
+        return counted(demand.run, self.owner(), reader, demand.lap, self.named("r"), demand.saved)
 
     def elements(self, demand: Demand) -> Reader:
         """Its rows, with stand-ins for those that fail, if that is what was asked for."""
@@ -336,6 +334,10 @@ class Stage:
     @property
     def account(self) -> tuple[str, Origin]:
         return self.label, self.origin
+
+    def owner(self, scanned: "Stage | None" = None) -> Owner:
+        """Of the tasks in which it goes through that input, or else through its own slots."""
+        return Owner(self.account, (self, scanned))
 
     @functools.cached_property
     def all_leaves(self) -> frozenset[int]:

@@ -13,7 +13,6 @@ from feedline.dataset.stages.mixing import refuse_unread
 from feedline.runtime.demand import Demand, Scramble
 from feedline.runtime.failing import with_failures
 from feedline.runtime.order import ENDLESS
-from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Done, Part, Wish
 from feedline.runtime.readers import Cursors, History, Restart, Segment, Want
 from feedline.runtime.scanning import Scan
@@ -79,7 +78,7 @@ class BufferedShuffle(Sequential):
         wish = Wish() if is_lazy else Wish(demand.leaves, final=True)
         scan = Scan(
             demand.run,
-            Owner(self.account, (self, self.input)),
+            self.owner(self.input),
             reader,
             demand.lap,
             wish,

@@ -7,7 +7,6 @@ import numpy as np
 
 from feedline.runtime.demand import Demand
 from feedline.runtime.order import ENDLESS
-from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Done, Part, Wish
 from feedline.runtime.readers import Cursors, History, Restart
 from feedline.runtime.scanning import Scan
@@ -46,7 +45,7 @@ def planned(
 
     scan = Scan(
         demand.run,
-        Owner(stage.account, (stage, source)),
+        stage.owner(source),
         source.elements(asked),
         demand.lap,
         wish,

@@ -16,7 +16,6 @@ from feedline.dataset.stages.caching.cutting import Cut
 from feedline.dataset.stages.caching.entry import Entry
 from feedline.dataset.stages.caching.kept import Recorder, computed, tasks
 from feedline.formats.recording import Writer
-from feedline.runtime.pace import Owner
 from feedline.runtime.run import Run
 from feedline.runtime.scanning import Stretch
 from feedline.runtime.stage import Stage
@@ -94,9 +93,7 @@ class Filling:
                     yield functools.partial(lambda claim, task: (claim, task()), claim, task)
 
         try:
-            for claim, results in itertools.groupby(
-                run.ahead(Owner(cache.account, cache), tagged()), lambda pair: pair[0]
-            ):
+            for claim, results in itertools.groupby(run.ahead(cache.owner(), tagged()), lambda pair: pair[0]):
                 yield from self._written(claim, computed(stretch for _, stretch in results if stretch))
         finally:
             self._give_up()

@@ -12,7 +12,6 @@ from feedline.core.failures import survivors
 from feedline.formats.recording import InMemory, Store, Writer
 from feedline.runtime.demand import Demand
 from feedline.runtime.order import ENDLESS
-from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Done, Length, Part, Wish
 from feedline.runtime.readers import Read, Reader
 from feedline.runtime.run import Run
@@ -28,9 +27,7 @@ def tasks(cache: Stage, run: Run, reader: Reader, slots: range = EVERYTHING) -> 
     """Each computes a stretch of the cache's input."""
     wish = Wish(cache.all_leaves, final=True)
     keeps_failures = "replace" in cache.on_error
-    scan = Scan(
-        run, Owner(cache.account, cache), reader, 0, wish, lambda: ENDLESS, keeps_failures=keeps_failures
-    )
+    scan = Scan(run, cache.owner(), reader, 0, wish, lambda: ENDLESS, keeps_failures=keeps_failures)
     return scan.tasks(slots)
 
 

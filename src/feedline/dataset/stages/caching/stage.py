@@ -25,7 +25,6 @@ from feedline.runtime.demand import Access, Demand
 from feedline.runtime.failing import with_failures
 from feedline.runtime.options import Options
 from feedline.runtime.order import Request
-from feedline.runtime.pace import Owner
 from feedline.runtime.parts import Part
 from feedline.runtime.readers import Reader, Segment, Want
 from feedline.runtime.run import Run
@@ -168,7 +167,7 @@ class Cache(Stage):
 
     def _computed(self, run: Run) -> Iterator[Stretch]:
         reader = self.input.rows(Demand(run, self.all_leaves))
-        return computed(run.ahead(Owner(self.account, self), tasks(self, run, reader)))
+        return computed(run.ahead(self.owner(), tasks(self, run, reader)))
 
     def _into_memory(self, run: Run) -> Iterator[Stretch]:
         recorder = Recorder(store := InMemory(tree.leaves(self.spec)))
